@@ -33,6 +33,10 @@ def load_model(folder: str | Path, job: Job) -> tuple[Any, list[str]]:
             bnb_4bit_compute_dtype=DTYPES[job.dtype],
         )
     model, info = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True, **options)
+    for module in model.modules():
+        # On such a CPU, bitsandbytes would repack the weights for inference, after which they pass no gradient.
+        if getattr(module, "support_avx512bf16_for_cpu", False):
+            module.support_avx512bf16_for_cpu = False
     return model, sorted(info["missing_keys"])
 
 

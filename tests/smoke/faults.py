@@ -33,6 +33,11 @@ def _after_saving(act):
     PeftModel.save_pretrained = save_pretrained
 
 
+def avx512_bf16_cpu():
+    """No fault: on such a CPU, bitsandbytes repacks 4-bit weights for inference when a model first generates."""
+    sys.modules["bitsandbytes.nn.modules"].has_avx512bf16 = lambda: True
+
+
 def idle_optimizer():
     torch.optim.AdamW.step = lambda self, closure=None: None
 

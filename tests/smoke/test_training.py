@@ -67,7 +67,8 @@ def test_a_second_run_follows_a_passed_one_within_the_same_budget(cpu_machine, q
 
 
 def test_four_bit_weights_train_and_pass_the_gradient_check(smoke, quick_recipe):
-    result = smoke(recipe=quick_recipe(top='task = "text"\nfour_bit = true', training="checkpointing = true"))
+    recipe = quick_recipe(top='task = "text"\nfour_bit = true', training="checkpointing = true")
+    result = smoke("avx512_bf16_cpu", recipe=recipe)
     assert result.passed and "4-bit" in result.summary and result.training.checkpointing
 
 
