@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,12 +10,13 @@ import msgspec
 
 from rocm_doctor.case import Case
 from rocm_doctor.engine import in_report_order, judge
+from rocm_doctor.environment.host import Host
 from rocm_doctor.errors import InputError
 from rocm_doctor.findings import Report
-from rocm_doctor.host import Host
 from rocm_doctor.i18n import _
 from rocm_doctor.probes import take_snapshot
 from rocm_doctor.recipe import load_goal
+from rocm_doctor.snapshot import Snapshot
 from rocm_doctor.snapshot_file import load_snapshot
 from rocm_doctor.tables import load_tables
 
@@ -40,15 +41,20 @@ class Diagnosis(NamedTuple):
     case: Case
     report: Report
 
+    def about(self, snapshot: Snapshot, ignore: Sequence[str] = ()) -> "Diagnosis":
+        """The same question, asked of newer facts."""
+        case = Case(snapshot, self.case.tables, self.case.goal)
+        return Diagnosis(case, judge(case, ignore))
 
-def examine(request: Request, env: Mapping[str, str] | None = None, cancel: threading.Event | None = None) -> Case:
-    """The static facts. `env` replaces this process's variables, to see the effect of a fix to them."""
+
+def examine(request: Request, cancel: threading.Event | None = None) -> Case:
+    """The static facts."""
     if request.snapshot_file:
         if request.python or request.root or request.gpus:
             raise InputError(_("A snapshot fixes the machine and the interpreter: drop --python, --root and --gpu."))
         snapshot = load_snapshot(request.snapshot_file)
     else:
-        host = Host(os.environ if env is None else env, request.root, cancel)
+        host = Host(os.environ, request.root, cancel)
         snapshot = take_snapshot(host, request.python, request.gpus, meanwhile=lambda: load_tables(request.data))
     tables = load_tables(request.data)
     goal = load_goal(request.recipe, request.model, tables)
@@ -59,18 +65,17 @@ def examine(request: Request, env: Mapping[str, str] | None = None, cancel: thre
 
 def diagnose(
     request: Request,
-    env: Mapping[str, str] | None = None,
     on_static: Callable[[Diagnosis], None] | None = None,
     cancel: threading.Event | None = None,
 ) -> Diagnosis:
     """`on_static` gets the static result while the slow live probes are still to come."""
-    case = examine(request, env, cancel)
+    case = examine(request, cancel)
     if not (request.static or request.snapshot_file or request.root):
         from rocm_doctor.probes.live import with_live_probes
 
         if on_static:
             on_static(Diagnosis(case, judge(case, request.ignore)))
-        snapshot = with_live_probes(Host(os.environ if env is None else env, cancel=cancel), case.snapshot)
+        snapshot = with_live_probes(Host(os.environ, cancel=cancel), case.snapshot)
         case = Case(snapshot, case.tables, case.goal)
     return Diagnosis(case, judge(case, request.ignore))
 

@@ -26,7 +26,7 @@ def _completed(case: Case, rule: Rule, finding: Finding) -> Finding:
             for action in fix.actions
             if isinstance(action, SetVariable)
         ]
-        fix = msgspec.structs.replace(fix, commands=(case.command("fix", rule.id), *by_hand))
+        fix = msgspec.structs.replace(fix, commands=(case.command(*fix.words(rule.id)), *by_hand))
     return msgspec.structs.replace(finding, id=rule.id, layer=rule.layer, fix=fix)
 
 

@@ -36,7 +36,7 @@ class ReplaceTorch(msgspec.Struct, frozen=True, tag_field="action", tag="replace
 
 
 class SetVariable(msgspec.Struct, frozen=True, tag_field="action", tag="set-variable"):
-    """Set a variable in the environment's activation script; None unsets it."""
+    """Set a variable for every Python of the environment; None unsets it."""
 
     name: str
     value: str | None
@@ -52,6 +52,10 @@ class Fix(msgspec.Struct, frozen=True):
     summary: str
     commands: tuple[str, ...] = ()
     actions: tuple[Action, ...] = ()
+
+    def words(self, id: str) -> tuple[str, ...]:
+        """The command that applies it. Naming an id is consent, which a safe fix must not carry."""
+        return ("fix", "--only", id) if self.level == "safe" else ("fix", id)
 
 
 class Location(msgspec.Struct, frozen=True):

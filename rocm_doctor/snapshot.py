@@ -117,9 +117,14 @@ class Interpreter(Facts, frozen=True, kw_only=True):
     externally_managed: bool = False
     paths: tuple[str, ...] = ()  # sys.path
     site_packages: str = ""  # Where installs go.
+    platform_packages: str = ""
+    scripts: str = ""
+    data: str = ""  # Where share/ and etc/ go: /usr/local for Debian's interpreter, whose prefix is /usr.
     user_site: str | None = None
     torch_path: str | None = None  # Where its import system finds torch, editable installs included.
     markers: dict[str, str] = {}  # PEP 508 environment.
+    variables: dict[str, str | None] = {}  # Those that matter and that it sets as it starts; None: it unsets them.
+    prints_at_start: bool = False
 
 
 class Package(Facts, frozen=True, kw_only=True):
@@ -178,6 +183,7 @@ class Workspace(Facts, frozen=True, kw_only=True):
     pip_prefix: str | None = None
     accelerate_bf16_config: str | None = None
     kernels: dict[str, str] = {}  # Jupyter kernel name -> prefix of its interpreter.
+    guard: tuple[str, ...] | None = None  # The guard's constraints; None where it is off.
 
 
 class Trial(Facts, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from rocm_doctor.rules import (
     driver,
     extensions,
     gpu,
+    guard,
     kernels,
     live,
     packages,
@@ -15,5 +16,5 @@ from rocm_doctor.rules import (
 )
 from rocm_doctor.rules.base import Rule
 
-AREAS = (gpu, driver, runtime, torch_build, kernels, extensions, packages, bitsandbytes, live, resources, traps)
+AREAS = (gpu, driver, runtime, torch_build, kernels, extensions, packages, bitsandbytes, live, resources, traps, guard)
 RULES = tuple(value for area in AREAS for value in vars(area).values() if isinstance(value, Rule))

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.changing import warn_if_interrupted
+from rocm_doctor.cli.terminal import warn_if_interrupted
 from rocm_doctor.i18n import _
 
 
@@ -47,7 +47,7 @@ def check(files: tuple[Path, ...], strict: bool, verbose: bool, style: str, as_j
     diagnosis = diagnose(request, on_static=announce if output.interactive() else None)
     case, report = with_files(diagnosis, files, request.ignore) if files else diagnosis
     if not (request.snapshot_file or request.root):
-        warn_if_interrupted(case.snapshot.python.prefix)
+        warn_if_interrupted(case.snapshot.python)
     if as_json:
         output.emit_json(report)
     elif style == "markdown":

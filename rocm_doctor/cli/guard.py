@@ -1,15 +1,13 @@
 import click
-from msgspec.structs import replace
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.changing import recover_first, refusal, warn_if_interrupted
-from rocm_doctor.i18n import _
+from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
 
 
 @click.command(epilog="Example: rocm-doctor guard --yes --python ~/venv")
 @options.python_option
 @click.option("--off", is_flag=True, help="Lift the guard.")
-@click.option("--status", is_flag=True, help="Only say whether it is on.")
+@click.option("--status", is_flag=True, help="Only try where it holds.")
 @options.yes_option
 @options.allow_system_option
 @options.gpu_option
@@ -19,27 +17,13 @@ def guard(
 ) -> int:
     """Keep a later `pip install` from replacing this torch, or adding a torchvision that does not match it."""
     from rocm_doctor.diagnosis import Request
-    from rocm_doctor.installer.transaction import is_system
-    from rocm_doctor.repair.apply import diagnose_as_activated
-    from rocm_doctor.repair.guard import guard_files, guard_status, set_guard
-    from rocm_doctor.repair.history import interpreter
-    from rocm_doctor.repair.lines import guard_lines
+    from rocm_doctor.environment.environment import Environment
+    from rocm_doctor.workflows import guard as workflow
 
-    target = interpreter(python)
-    (warn_if_interrupted if status else recover_first)(target.prefix)
-    result = guard_status(target)
-    if not status:
-        diagnosis, _env = diagnose_as_activated(Request(python=python, static=True, gpus=gpus))
-        if files := guard_files(diagnosis, active=not off):
-            output.say(_("This changes: {paths}").format(paths=", ".join(map(str, files))))
-            command = refusal(_("Go ahead?"), yes, is_system(target) and not allow_system)
-            result = (
-                replace(result, go_ahead=command)
-                if command
-                else set_guard(diagnosis, not off, allow_system=allow_system)
-            )
+    request, dialogue = Request(python=python, static=True, gpus=gpus), terminal(yes=yes, allow_system=allow_system)
+    if status:
+        warn_if_interrupted(Environment.find(python).python)
+    result = workflow.status(request, dialogue) if status else workflow.switch(request, not off, dialogue)
     if as_json:
         output.emit_json(result)
-    elif not result.go_ahead:
-        output.show(guard_lines(result))
-    return int(bool(result.go_ahead))
+    return int(bool(result.go_ahead or (result.trials and not result.active)))

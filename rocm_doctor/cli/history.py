@@ -1,10 +1,7 @@
 import click
-from msgspec.structs import replace
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.changing import refusal, warn_if_interrupted
-from rocm_doctor.i18n import _
-from rocm_doctor.text import size
+from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
 
 
 @click.command(epilog="Example: rocm-doctor history --prune --keep 1")
@@ -18,18 +15,15 @@ from rocm_doctor.text import size
 @options.json_option
 def history(python: str | None, everywhere: bool, prune: bool, keep: int, yes: bool, as_json: bool) -> int:
     """List the changes made to an environment, and the disk space that undoing them needs."""
-    from rocm_doctor.repair import history as records
+    from rocm_doctor.changes import history as records
+    from rocm_doctor.environment.environment import Environment
     from rocm_doctor.repair.lines import history_lines
+    from rocm_doctor.workflows import undo
 
-    prefix = None if everywhere else records.interpreter(python).prefix
-    if prefix:
-        warn_if_interrupted(prefix)
-    result = records.history(prefix)
-    if prune and (doomed := records.prunable(prefix, keep)):
-        message = _("Changes to prune: {count}, which hold {size}. They can then no longer be undone.")
-        output.say(message.format(count=len(doomed), size=size(sum(entry.kept_bytes for entry in doomed))))
-        command = refusal(_("Prune them?"), yes)
-        result = replace(result, go_ahead=command) if command else records.prune(prefix, keep)
+    environment = None if everywhere else Environment.find(python)
+    if environment:
+        warn_if_interrupted(environment.python)
+    result = undo.prune(environment, keep, terminal(yes=yes)) if prune else records.history(environment)
     if as_json:
         output.emit_json(result)
     elif not result.go_ahead:

@@ -4,9 +4,8 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.changing import progress, refusal
 from rocm_doctor.cli.pin import driver_option, profile_option, with_option
-from rocm_doctor.i18n import _
+from rocm_doctor.cli.terminal import terminal
 
 
 @click.command(epilog="Example: rocm-doctor install ~/train-env --python python3.12 --with modelscope")
@@ -45,25 +44,19 @@ def install(
     """Build a virtual environment in DIR (default .venv) from the wheels that `pin` chooses, and check it."""
     from rocm_doctor.diagnosis import Request
     from rocm_doctor.installer.mirrors import Mirrors
-    from rocm_doctor.pinning import install as installer
-    from rocm_doctor.pinning.lines import choice_lines, installation_lines
+    from rocm_doctor.pinning.install import InstallOptions
     from rocm_doctor.pinning.pin import Wishes
-    from rocm_doctor.repair.lines import plan_lines
-    from rocm_doctor.reports.lines import Line
+    from rocm_doctor.workflows import install as workflow
 
-    mirrors, wishes = Mirrors(index_url, torch_index), Wishes(profile=profile, extras=extras, driver=driver)
-    prepared = installer.prepare_install(
-        Request(**asked), folder, wishes, inherit_torch=inherit_torch, kernel=kernel, mirrors=mirrors, progress=progress
+    chosen = InstallOptions(
+        folder=folder,
+        pin=Wishes(profile=profile, extras=extras, driver=driver),
+        inherit_torch=inherit_torch,
+        kernel=kernel,
+        dry_run=dry_run,
+        mirrors=Mirrors(index_url, torch_index),
     )
-    output.show([*choice_lines(prepared.pin), Line(), *plan_lines(prepared.plan), Line()])
-    question = _("Install this in {path}?").format(path=prepared.folder)
-    if dry_run or (command := refusal(question, yes)):
-        result = installer.Installation(
-            folder=str(prepared.folder), pin=prepared.pin, plan=prepared.plan, go_ahead=None if dry_run else command
-        )
-    else:
-        result = installer.install(prepared, mirrors, progress)
-        output.show(installation_lines(result))
+    result = workflow.install(Request(**asked), chosen, terminal(yes=yes))
     if as_json:
         output.emit_json(result)
     return int(bool(result.go_ahead or (result.report and result.report.errors)))

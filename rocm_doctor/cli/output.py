@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from rocm_doctor.redaction import redact
+from rocm_doctor.redaction import command_without_secrets, redact, redact_command
 from rocm_doctor.reports.json import to_json
 from rocm_doctor.reports.lines import Line, Tone, wrapped
-from rocm_doctor.text import printable, shell
+from rocm_doctor.text import printable
 
 STYLES: dict[Tone, dict[str, Any]] = {
     "error": {"fg": "red", "bold": True},
@@ -34,7 +34,7 @@ def reserve_stdout_for_json(reserved: bool) -> None:
 
 def say(text: str = "", tone: Tone | None = None, *, err: bool = False) -> None:
     """Under --json this goes to standard error."""
-    clean = printable(redact(text))
+    clean = printable(redact_command(text) if tone == "command" else redact(text))
     if tone and not os.environ.get("NO_COLOR"):
         clean = click.style(clean, **STYLES[tone])
     click.echo(clean, err=err or _json_mode)
@@ -53,7 +53,8 @@ def emit_json(document: Any) -> None:
 
 
 def error(message: str) -> None:
-    say(f"rocm-doctor: {message}", err=True)
+    for line in f"rocm-doctor: {message}".split("\n"):
+        say(line, "command" if line.startswith("    rocm-doctor ") else None, err=True)
     if _json_owed:
         emit_json({"schema": 1, "error": message})
 
@@ -70,4 +71,4 @@ def confirm(question: str) -> bool:
 
 def this_command_with(*words: str) -> str:
     """The command that was typed, plus what it lacks to go ahead."""
-    return shell("rocm-doctor", *sys.argv[1:], *words)
+    return command_without_secrets(["rocm-doctor", *sys.argv[1:], *words])[0]

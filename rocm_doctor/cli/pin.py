@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.changing import progress, warn_if_interrupted
+from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
 from rocm_doctor.errors import InputError
 from rocm_doctor.i18n import _
 
@@ -64,16 +64,16 @@ def pin(
     if as_json and form and not file:
         raise InputError(_("--json and --format both want standard output. Add --output FILE."))
     diagnosis = diagnose(Request(python=python, static=True, gpus=gpus, recipe=recipe, data=data))
-    warn_if_interrupted(diagnosis.case.snapshot.python.prefix)
-    result = make_pin(diagnosis, Wishes(**wishes), Mirrors(index_url, torch_index), progress)
-    if file:
-        write_export(result, form or form_of(file), file, overwrite=yes)
+    warn_if_interrupted(diagnosis.case.snapshot.python)
+    result = make_pin(diagnosis, Wishes(**wishes), Mirrors(index_url, torch_index), terminal().progress)
+    if file and (copy := write_export(result, form or form_of(file), file, overwrite=yes)):
+        output.say(_("What it replaced is in {path}.").format(path=copy), err=True)
     if as_json:
         output.emit_json(result)
     elif file:
         output.show([*choice_lines(result), Line(_("Wrote {path}").format(path=file), "ok")])
     elif form:
-        click.echo(export(result, form), nl=False)  # A file for pip must keep its paths; it holds no password.
+        click.echo(export(result, form), nl=False)  # A file for pip must keep its paths; it holds no secret.
     else:
         command = output.this_command_with("--output", "requirements.txt")
         output.show([*pin_lines(result), Line(), next_line(command)])

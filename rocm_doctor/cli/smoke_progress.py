@@ -34,19 +34,23 @@ def status(event: Event) -> str:
     return "  ".join(parts)
 
 
-class Progress:
+class ProgressBar:
     def __init__(self) -> None:
         self.redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self.heading = ""
         self.shown_at = 0.0
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "ProgressBar":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.clear()
+        self.finish()
+
+    def finish(self) -> None:
         if self.heading:
+            self.clear()
             output.say(err=True)
+        self.heading = ""
 
     def clear(self) -> None:
         if self.redraws:

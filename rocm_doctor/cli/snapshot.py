@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.changing import warn_if_interrupted
+from rocm_doctor.cli.terminal import warn_if_interrupted
 from rocm_doctor.i18n import _
 
 
@@ -28,7 +28,7 @@ def snapshot(file: Path | None, named: Path | None, as_json: bool, **asked: Any)
 
     facts = diagnose(Request(**asked)).case.snapshot
     if not facts.image:
-        warn_if_interrupted(facts.python.prefix)
+        warn_if_interrupted(facts.python)
     path = named or (None if file == Path("-") else file)
     if path:
         save(path, to_json(facts))

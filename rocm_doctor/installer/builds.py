@@ -47,6 +47,7 @@ def resolve_with_new_torch(
 ) -> tuple[Candidate, Resolution, list[Candidate]]:
     """The build, the resolution around it, and the better builds that the index turned out to lack."""
     pins = [pin.specifier for name, pin in case.dependents("torch").items() if not in_family(name)]
+    pins += [pin.specifier for pin in uv.user_constraints if pin.name == "torch"]
     candidates = usable_builds(case, companions, online=True)
     installed = case.build and case.build.torch
     candidates = [candidate for candidate in candidates if candidate.build.torch != installed] or candidates

@@ -1,24 +1,20 @@
-"""Where packages come from. uv reads nothing of pip's configuration, so it is read here and passed on."""
+"""Where packages come from: the doctor's own options, over the index settings of uv and of pip."""
 
-import configparser
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import Any
 
 import msgspec
-from packaging.requirements import Requirement
 
+from rocm_doctor.environment.installers import InstallerSettings, local_path
 from rocm_doctor.errors import InputError
 from rocm_doctor.i18n import _
-from rocm_doctor.versions import requirement
 
-_URL = re.compile(r"(https?|file)://\S+")
 # uv's other variables change what is resolved or how it is installed.
 _UV_VARIABLES_KEPT = re.compile(
     r"UV_(INDEX.*|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|CACHE_DIR|NO_CACHE|OFFLINE|HTTP_.*|CONCURRENT_.*"
-    r"|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|EXCLUDE_NEWER)"
+    r"|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR)"
 )
 
 
@@ -33,6 +29,11 @@ class Mirrors(msgspec.Struct, frozen=True):
     index_url: str | None = None
     torch_index: str | None = None
 
+    @property
+    def options(self) -> list[str]:
+        given = {"--index-url": self.index_url, "--torch-index": self.torch_index}
+        return [word for option, value in given.items() if value for word in (option, value)]
+
     def torch_indexes(self, vendor: TorchIndex) -> tuple[TorchIndex, ...]:
         """The forms to try in turn: a mirror's URL does not tell whether it is flat."""
         if not self.torch_index:
@@ -41,12 +42,6 @@ class Mirrors(msgspec.Struct, frozen=True):
         if folder := local_path(url):
             return (TorchIndex(url, flat=any(folder.glob("*.whl"))),)
         return TorchIndex(url), TorchIndex(url, flat=True)
-
-
-def local_path(location: str) -> Path | None:
-    if location.startswith("file:"):
-        return Path(unquote(urlsplit(location).path))
-    return None if _URL.match(location) else Path(location).expanduser().absolute()
 
 
 def without_login(url: str) -> str:
@@ -65,75 +60,38 @@ def _option_url(option: str, location: str) -> str:
     return url
 
 
-def pip_settings(prefix: str) -> dict[str, str]:
-    """What `pip install` would use in that environment, in pip's order of precedence."""
-    named = os.environ.get("PIP_CONFIG_FILE")
-    home = Path.home()
-    system = [Path(folder, "pip/pip.conf") for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
-    user = [home / ".pip/pip.conf", Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config", "pip/pip.conf")]
-    own = [Path(named)] if named and os.path.isfile(named) else []
-    files = [] if named == os.devnull else [*system, Path("/etc/pip.conf"), *([] if own else user), pip_conf(prefix)]
-    parsers = [read_pip_conf(file) for file in files + own]
-    settings = {
-        key.replace("_", "-"): value
-        for section in ("global", "install")
-        for parser in parsers
-        if parser.has_section(section)
-        for key, value in parser.items(section)
-    }
-    variables = {name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name[:4] == "PIP_"}
-    return {key: value for key, value in (*settings.items(), *variables.items()) if value}
+def _urls(pip: Mapping[str, str], key: str) -> list[str]:
+    return [url for location in pip.get(key, "").split() if (url := _as_url(location))]
 
 
-def pip_conf(prefix: str) -> Path:
-    return Path(prefix, "pip.conf")
+def uv_config(settings: InstallerSettings) -> dict[str, Any]:
+    """For our own uv.toml. The rest goes through `uv_variables`, where it joins pip's and spares the torch index."""
+    return {key: value for key, value in settings.uv.items() if key not in ("no-index", "find-links")}
 
 
-def read_pip_conf(file: Path) -> configparser.RawConfigParser:
-    parser = configparser.RawConfigParser()
-    try:
-        parser.read(file, encoding="utf-8-sig")
-    except (configparser.Error, UnicodeError) as error:
-        raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error)) from error
-    return parser
-
-
-def pip_constraints(settings: dict[str, str]) -> Iterator[Requirement]:
-    """The lines of pip's local constraint files, and of those that they include."""
-    files = [path for location in settings.get("constraint", "").split() if (path := local_path(location))]
-    for file in files:
-        text = file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
-        for line in (re.sub(r"(^|\s)#.*", "", raw).strip() for raw in text.splitlines()):
-            if line.startswith(("-c ", "-r ")):
-                included = (local_path(line[3:]) if "://" in line else None) or file.parent / line[3:].strip()
-                files += [] if included.resolve() in files else [included.resolve()]
-            elif parsed := requirement(line):
-                yield parsed
-
-
-def uv_environment(settings: dict[str, str], mirrors: Mirrors, no_index: Path) -> dict[str, str]:
+def uv_variables(settings: InstallerSettings, mirrors: Mirrors, no_index: Path) -> dict[str, str]:
     """Variables, so that no password shows in the process list. `no_index` is an empty folder."""
-    env = {name: value for name, value in os.environ.items() if name[:3] != "UV_" or _UV_VARIABLES_KEPT.fullmatch(name)}
-    index = settings.get("index-url")
-    extra, links = (
-        [url for location in settings.get(key, "").split() if (url := _as_url(location))]
-        for key in ("extra-index-url", "find-links")
-    )
+    pip = settings.pip
+    env = {name: v for name, v in settings.variables.items() if name[:3] != "UV_" or _UV_VARIABLES_KEPT.fullmatch(name)}
+    named_for_uv = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL")
+    env.pop("UV_INDEX_URL", None)
+    index, extra = named_for_uv or pip.get("index-url"), _urls(pip, "extra-index-url")
     if mirrors.index_url:
         index = _option_url("--index-url", mirrors.index_url)
-    elif settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+    elif not named_for_uv and pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
         index, extra = no_index.as_uri(), []
-    if index:
-        env.pop("UV_INDEX_URL", None)
+    elif not index and settings.uv.get("no-index"):
+        index = no_index.as_uri()
+    links = [*_urls(pip, "find-links"), env.get("UV_FIND_LINKS"), *map(_as_url, settings.uv.get("find-links", ()))]
     passed = {
         "UV_DEFAULT_INDEX": index and (_as_url(index) or index),
         "UV_INDEX": " ".join([*extra, *env.get("UV_INDEX", "").split()]),
-        "UV_FIND_LINKS": ",".join(filter(None, [*links, env.get("UV_FIND_LINKS")])),
-        "UV_INSECURE_HOST": " ".join(f"{settings.get('trusted-host', '')} {env.get('UV_INSECURE_HOST', '')}".split()),
-        "UV_HTTP_TIMEOUT": (settings.get("timeout") or settings.get("default-timeout") or "").partition(".")[0],
-        "SSL_CERT_FILE": settings.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE"),
-        "SSL_CLIENT_CERT": settings.get("client-cert"),
-        "HTTP_PROXY": settings.get("proxy"),
-        "HTTPS_PROXY": settings.get("proxy"),
+        "UV_FIND_LINKS": ",".join(filter(None, links)),
+        "UV_INSECURE_HOST": " ".join(f"{pip.get('trusted-host', '')} {env.get('UV_INSECURE_HOST', '')}".split()),
+        "UV_HTTP_TIMEOUT": (pip.get("timeout") or pip.get("default-timeout") or "").partition(".")[0],
+        "SSL_CERT_FILE": pip.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE"),
+        "SSL_CLIENT_CERT": pip.get("client-cert"),
+        "HTTP_PROXY": pip.get("proxy"),
+        "HTTPS_PROXY": pip.get("proxy"),
     }
     return env | {name: value for name, value in passed.items() if value}

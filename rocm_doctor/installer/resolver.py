@@ -1,7 +1,6 @@
 """Find versions that meet new requirements, move as little as possible, and leave every other package satisfied."""
 
-import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -13,10 +12,10 @@ from rocm_doctor.case import Case
 from rocm_doctor.errors import Cancelled, DoctorError
 from rocm_doctor.family import COMPANIONS, TRITONS, in_family, is_runtime
 from rocm_doctor.i18n import _
+from rocm_doctor.installer.installed import Installed
 from rocm_doctor.installer.mirrors import TorchIndex
 from rocm_doctor.installer.uv import Project, Unsolvable, Uv
-from rocm_doctor.snapshot import Package
-from rocm_doctor.versions import requirement, satisfies
+from rocm_doctor.versions import dotted, satisfies
 
 
 class NotOnIndex(Unsolvable):
@@ -104,6 +103,16 @@ def _as_release(version: str) -> str:
     return parsed.base_version if parsed.is_prerelease else str(parsed)
 
 
+def _series(version: str) -> str:
+    """The oldest version that counts as the same generation: 5 for 5.2.0, and 0.22 for 0.22.1."""
+    release = Version(version).release
+    return dotted(release[: 1 if release[0] else 2]) + ".dev0"
+
+
+def _bare(pin: Requirement) -> str:
+    return f"{pin.name} @ {pin.url}" if pin.url else f"{pin.name}{pin.specifier}"
+
+
 class _Problem:
     """The training stack is in uv's graph and may move. Every other package only adds its pins as constraints.
 
@@ -116,53 +125,21 @@ class _Problem:
         exact = frozenset(map(name_of, wanted.family))
         self.asked = exact.union(map(name_of, wanted.requirements))
         self.removed = frozenset(wanted.remove | (_old_build(case) if wanted.new_torch else set()))
-        self.staying = {
-            name: package
-            for name, package in case.packages.items()
-            if name not in self.removed | exact | wanted.reinstall
-            and satisfies(package.version, "") is not None
-            and re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name)
-        }
-        # Device extras reach their packages through the runtime's, so those must be read from the torch index.
-        open_to_uv = (TRITONS & self.asked).union(filter(is_runtime, self.staying) if exact else ())
-        self.present = frozenset(filter(in_family, self.staying)) - open_to_uv
-        self.frozen = [uv.frozen(name, _as_release(self.staying[name].version)) for name in sorted(self.present)]
-        self.index: TorchIndex | None = None
-        self.family: frozenset[str] = frozenset()
-        if exact:
-            self.index, self.family = self._find_family(exact)
-        self.needs = {name: case.requirements_of(package) for name, package in self.staying.items()}
-        self.pins = {name: list(filter(self._holds, needs)) for name, needs in self.needs.items()}
+        self.staying = Installed(uv.environment, case, leaving=self.removed | exact | wanted.reinstall)
+        self.present = self._family_that_stays(torch_index_is_asked=bool(exact))
+        self.frozen = [uv.frozen(name, _as_release(self.staying.versions[name])) for name in sorted(self.present)]
+        self.index: TorchIndex | None
+        self.index, self.family = self._find_family(exact) if exact else (None, frozenset[str]())
         stack = closure(case, [*map(name_of, case.goal.requirements), *self.asked]) if wanted.requirements else set()
-        self.movable = {name for name in stack if name in self.staying and not in_family(name)}
-        self.must_move = {name_of(text) for text in wanted.requirements if not self._holds(Requirement(text))}
-        self.installed = self._describe_installed()
+        self.movable = {name for name in stack if name in self.staying.versions and not in_family(name)}
+        self.must_move = {name_of(text) for text in wanted.requirements if not self.staying.meets(Requirement(text))}
+        self.ignored: set[str] = set()  # The packages whose pins give way.
+        self.limits: list[str] = []  # Constraints that the search has settled on.
 
-    def solve(self) -> dict[str, str]:
-        if not self.asked:
-            return {}
-        ignored: set[str] = set()
-        versions = self._attempt(ignored, allow_downgrades=False) or self._attempt(ignored)
-        if versions is None:
-            ignored, versions = self._blockers()
-            if libraries := set(filter(self._is_library, ignored)):
-                self.movable |= libraries
-                self.installed = self._describe_installed()
-                return self.solve()
-        return self._settle(versions, ignored)
-
-    def broken_pins(self, versions: Mapping[str, str]) -> tuple[BrokenPin, ...]:
-        """Any Triton serves whoever asks for one, since all of them import as `triton`."""
-        return tuple(
-            BrokenPin(name, package.version, f"{pin.name}{pin.specifier}")
-            for name, package in self.staying.items()
-            if name not in self._moved(versions)
-            for pin in self.pins[name]
-            if pin.name not in TRITONS
-            and (
-                not satisfies(versions[pin.name], pin.specifier) if versions.get(pin.name) else pin.name in self.removed
-            )
-        )
+    def _family_that_stays(self, torch_index_is_asked: bool) -> frozenset[str]:
+        family = set(filter(in_family, self.staying.versions)) - (TRITONS & self.asked)
+        # Device extras reach their packages through the runtime's, so those must be read from the torch index.
+        return frozenset(name for name in family if not (torch_index_is_asked and is_runtime(name)))
 
     def _find_family(self, exact: frozenset[str]) -> tuple[TorchIndex, frozenset[str]]:
         """The form of the index that has the wheels, and which members of the family they bring along."""
@@ -181,86 +158,166 @@ class _Problem:
                     raise
         raise NotOnIndex(str(failures[0]))
 
-    def _holds(self, needed: Requirement) -> bool:
-        """A conflict that was there before is not ours to mend."""
-        installed = self.case.packages.get(canonicalize_name(needed.name))
-        return bool(installed and not needed.url and satisfies(installed.version, needed.specifier))
+    def solve(self) -> dict[str, str]:
+        """Start from what uv itself would choose, then move less, as far as that makes nothing new any older."""
+        if not self.asked:
+            return {}
+        versions = self._meet_unmet_pins(self._newest())
+        self.limits += self._floors(versions)
+        if self._downgraded(versions):
+            rising = self.staying.versions.keys() - self.present - self.must_move
+            no_downgrades = [f"{name}>={Version(self.staying.versions[name]).public}" for name in sorted(rising)]
+            versions = self._attempt(no_downgrades) or versions
+        return self._hold_back(versions)
 
-    def _is_library(self, name: str) -> bool:
-        """Something installed on another's behalf. Applications, and whatever builds on torch, are never moved."""
-        builds_on_torch = any(in_family(needed.name) for needed in self.needs[name])
-        return not builds_on_torch and any(pin.name == name for pins in self.needs.values() for pin in pins)
+    def _newest(self) -> dict[str, str]:
+        self.limits = self._known_good()
+        try:
+            return self._past_blockers()
+        except Unsolvable:
+            if not self.limits:
+                raise
+        self.limits = []  # An old Python or torch may allow nothing newer.
+        return self._past_blockers()
 
-    def _describe_installed(self) -> dict[str, tuple[str, Sequence[str]]]:
-        return {name: self._metadata(package) for name, package in self.staying.items() if not in_family(name)}
+    def _past_blockers(self) -> dict[str, str]:
+        """Libraries in the way become movable. Other packages' pins give way last, and none of them needlessly."""
+        self.ignored = set()
+        if (versions := self._attempt()) is not None:
+            return versions
+        self.ignored = set(self.staying.versions)
+        versions = self._resolve()
+        self.ignored = {pin.package for pin in self.broken_pins(versions)} | self._moved(versions) - self.movable
+        for name in sorted(self.ignored):
+            self.ignored.remove(name)
+            if (kinder := self._attempt()) is None:
+                self.ignored.add(name)
+            else:
+                versions = kinder
+        if libraries := set(filter(self.staying.is_library, self.ignored)) - self.movable:
+            self.movable |= libraries
+            return self._past_blockers()
+        return versions
 
-    def _metadata(self, package: Package) -> tuple[str, Sequence[str]]:
+    def _known_good(self) -> list[str]:
+        """Floors from the tables, lest a minor package's pin be met with an ancient library. A direct cap wins."""
+        pins = [pin for needs in self.staying.needs.values() for pin in needs]
+        capped = {pin.name for pin in pins if not satisfies("9999", pin.specifier)}
+        oldest = self.case.tables.oldest_known
+        return [f"{name}>={oldest[name].version}" for name in sorted(self.must_move - capped) if name in oldest]
+
+    def _meet_unmet_pins(self, versions: dict[str, str]) -> dict[str, str]:
+        """A pin that is not met now is not ours to mend, until the plan chooses a version of that very package."""
+
+        def broken(pin: Requirement) -> bool:
+            chosen = pin.name in self._moved(versions) or pin.name not in self.case.packages
+            return chosen and not in_family(pin.name) and satisfies(versions.get(pin.name, ""), pin.specifier) is False
+
+        while constraints := {_bare(pin) for pin in self.uv.user_constraints if broken(pin)} - set(self.limits):
+            self.limits += sorted(constraints)
+            versions = self._resolve()
+        for name, needs in self.staying.needs.items():
+            for pin in needs:
+                if pin not in self.staying.pins[name] and name not in self._moved(versions) and broken(pin):
+                    met = self._attempt([_bare(pin)])
+                    self.limits += [_bare(pin)] if met else []
+                    versions = met or versions
+        return versions
+
+    def _floors(self, newest: Mapping[str, str]) -> list[str]:
+        """What was asked for and is absent stays the newest. Whatever else must come stays of that generation."""
+        absent = {name for name, version in newest.items() if version and name not in self.case.packages}
+        return [
+            f"{name}>={Version(newest[name]).public if name in absent & self.asked else _series(newest[name])}"
+            for name in sorted(absent | self.must_move)
+            if newest.get(name) and not in_family(name)
+        ]
+
+    def _hold_back(self, versions: dict[str, str]) -> dict[str, str]:
+        """The newest versions drag other packages along. Keep each of those where it is, if that can be."""
+        dragged = self._moved(versions) - self.must_move
+        for name in sorted(dragged, key=lambda name: (-len(self.staying.needs[name]), name)):
+            held = [f"{name}=={self.staying.versions[name]}"]
+            calmer = self._attempt(held) if name in self._moved(versions) else None
+            if calmer is not None and len(self._moved(calmer)) < len(self._moved(versions)):
+                self.limits, versions = self.limits + held, calmer
+        return versions
+
+    def broken_pins(self, versions: Mapping[str, str]) -> tuple[BrokenPin, ...]:
+        """Any Triton serves whoever asks for one, since all of them import as `triton`."""
+
+        def breaks(pin: Requirement) -> bool:
+            version = versions.get(pin.name)
+            unmet = not satisfies(version, pin.specifier) if version else pin.name in self.removed
+            return unmet and pin.name not in TRITONS
+
+        moved = self._moved(versions)
+        return tuple(
+            BrokenPin(name, version, _bare(pin))
+            for name, version in self.staying.versions.items()
+            if name not in moved
+            for pin in self.staying.pins[name]
+            if breaks(pin)
+        )
+
+    def _moved(self, versions: Mapping[str, str]) -> set[str]:
+        old = self.staying.versions
+        return {name for name, new in versions.items() if new and name in old and Version(new) != Version(old[name])}
+
+    def _downgraded(self, versions: Mapping[str, str]) -> bool:
+        moved = self._moved(versions) - self.must_move
+        return any(Version(versions[name]) < Version(self.staying.versions[name]) for name in moved)
+
+    def _attempt(self, constraints: Iterable[str] = ()) -> dict[str, str] | None:
+        try:
+            return self._resolve(constraints)
+        except Unsolvable:
+            return None
+
+    def _resolve(self, constraints: Iterable[str] = ()) -> dict[str, str]:
+        # uv decides in this order, and a later package adapts to an earlier one.
+        roots = [*self.wanted.requirements, *self.wanted.family, *sorted(self.family), *sorted(self.movable)]
+        has_torch = "torch" in self.present | self.family
+        if has_torch and "transformers" in self.asked | self.movable:
+            roots.append("transformers[torch]")  # Its floor for torch is declared only there.
+        project = Project(
+            roots,
+            constraints=[*self.frozen, *self._absent_companions(), *self._pins(), *self.limits, *constraints],
+            excludes=sorted((TRITONS | (set() if has_torch else {"torch"})) - self.family - (TRITONS & self.asked)),
+            torch_index=self.index,
+            from_torch_index=self.family,
+            installed={
+                name: (str(Version(version)), self._requirements_for_uv(name))
+                for name, version in self.staying.versions.items()
+                if not in_family(name)
+            },
+        )
+        return self.uv.resolve(project)
+
+    def _pins(self) -> list[str]:
+        """Of the packages outside uv's graph, of the user, and of the recipe."""
+        outsiders = self.staying.versions.keys() - self.movable - self.ignored
+        pins = [pin for name in outsiders for pin in self.staying.pins[name]]
+        pins += [
+            pin
+            for pin in self.uv.user_constraints
+            if self.staying.meets(pin) or pin.name in self.must_move or pin.name not in self.staying.versions
+        ]
+        pins += filter(self.staying.meets, map(Requirement, self.case.goal.requirements))
+        return sorted({_bare(pin) for pin in pins if not in_family(canonicalize_name(pin.name))})
+
+    def _requirements_for_uv(self, name: str) -> list[str]:
+        """Less those that are unmet now and not ours to mend. An extra that nobody uses yet is told in full."""
+
         def counts(needed: Requirement) -> bool:
-            name = canonicalize_name(needed.name)
-            mended = package.name in self.movable and (name in self.asked or package.name in self.asked)
-            return name not in self.removed - self.asked and (mended or self._holds(needed))
+            mended = name in self.movable and (needed.name in self.asked or name in self.asked)
+            unused = needed not in self.staying.needs[name] and not in_family(needed.name)
+            return needed.name not in self.removed - self.asked and (mended or unused or self.staying.meets(needed))
 
-        requires = filter(counts, filter(None, map(requirement, package.requires)))
-        return str(Version(package.version)), [str(needed) for needed in requires]
+        return [str(needed) for needed in self.staying.declared[name] if counts(needed)]
 
     def _absent_companions(self) -> list[str]:
         """Stand-ins that show whether a library needs one. The version is high where the real one is not known."""
         absent = (name for name in COMPANIONS if name not in self.present | self.family)
         offered = {name: self.wanted.companions.get(name, "999").rpartition("==")[2] for name in absent}
         return [self.uv.frozen(name, _as_release(version)) for name, version in offered.items()]
-
-    def _resolve(self, ignored: Collection[str], extra: Iterable[str] = ()) -> dict[str, str]:
-        outsiders = self.staying.keys() - self.movable - set(ignored)
-        pins = [
-            f"{pin.name}{pin.specifier}" for name in outsiders for pin in self.pins[name] if not in_family(pin.name)
-        ]
-        pins += [
-            str(pin)
-            for pin in self.uv.user_constraints
-            if not in_family(name := canonicalize_name(pin.name)) and (name not in self.staying or self._holds(pin))
-        ]
-        roots = [*sorted(self.movable), *self.wanted.requirements, *self.wanted.family, *sorted(self.family)]
-        has_torch = "torch" in self.present | self.family
-        if has_torch and "transformers" in self.asked | self.movable:
-            roots.append("transformers[torch]")  # Its floor for torch is declared only there.
-        project = Project(
-            roots,
-            constraints=[*self.frozen, *self._absent_companions(), *sorted(set(pins)), *extra],
-            excludes=sorted((TRITONS | (set() if has_torch else {"torch"})) - self.family - (TRITONS & self.asked)),
-            torch_index=self.index,
-            from_torch_index=self.family,
-            installed=self.installed,
-        )
-        return self.uv.resolve(project)
-
-    def _attempt(
-        self, ignored: Collection[str], held: Iterable[str] = (), *, allow_downgrades: bool = True
-    ) -> dict[str, str] | None:
-        floors = () if allow_downgrades else self.staying.keys() - self.present - self.must_move
-        extra = [f"{name}>={Version(self.staying[name].version).public}" for name in sorted(floors)]
-        try:
-            return self._resolve(ignored, [*extra, *(f"{name}=={self.staying[name].version}" for name in held)])
-        except Unsolvable:
-            return None
-
-    def _blockers(self) -> tuple[set[str], dict[str, str]]:
-        """The packages whose pins must give way, none of them needlessly. Raises when even that does not help."""
-        versions = self._resolve(ignored=self.staying)
-        blockers = {broken.package for broken in self.broken_pins(versions)} | self._moved(versions) - self.movable
-        for name in sorted(blockers):
-            if (kinder := self._attempt(blockers - {name})) is not None:
-                blockers, versions = blockers - {name}, kinder
-        return blockers, versions
-
-    def _moved(self, versions: Mapping[str, str]) -> set[str]:
-        known = ((name, version) for name, version in versions.items() if version and name in self.staying)
-        return {name for name, version in known if Version(version) != Version(self.staying[name].version)}
-
-    def _settle(self, versions: dict[str, str], ignored: Collection[str]) -> dict[str, str]:
-        """uv takes the newest of what must move, and drags others along. Hold each of those back if that can be."""
-        held: list[str] = []
-        for name in sorted(self._moved(versions) - self.must_move, key=lambda name: (-len(self.needs[name]), name)):
-            calmer = self._attempt(ignored, [*held, name]) if name in self._moved(versions) else None
-            if calmer is not None and len(self._moved(calmer)) < len(self._moved(versions)):
-                held, versions = [*held, name], calmer
-        return versions

@@ -9,6 +9,7 @@ import msgspec
 from rocm_doctor.findings import Finding, Fix, Report, Severity
 from rocm_doctor.i18n import _
 from rocm_doctor.logs.clues import Clue, from_exception, from_hit
+from rocm_doctor.logs.guard_refusals import with_guard_refusals
 from rocm_doctor.logs.hardware import from_hardware
 from rocm_doctor.logs.scanner import Scan
 from rocm_doctor.logs.signatures import CONCLUSIVE
@@ -82,6 +83,7 @@ def explain_scan(scan: Scan, diagnosis: "Diagnosis | None" = None, observed: Seq
     """`observed` is what `run` saw for itself."""
     case, report = diagnosis or (None, None)
     clues = [*observed, *map(from_hit, scan.hits), *from_hardware(scan.excerpt, case.tables if case else load_tables())]
+    clues = with_guard_refusals(clues, case)
     crash = last_crash(scan.excerpt)
     unexplained = None
     if crash and not any(_accounts_for(clue, crash) for clue in clues):
@@ -105,7 +107,7 @@ def _next_words(explanation: Explanation) -> tuple[str, ...]:
         return ("check", "--format", "markdown")
     first = explanation.causes[0]
     if first.fix and first.fix.actions:
-        return ("fix", first.id)
+        return first.fix.words(first.id)
     return ("check",) if any(rule.id == first.id for rule in RULES) else ()
 
 

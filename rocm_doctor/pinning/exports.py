@@ -4,21 +4,32 @@ Each names torch with its local tag, which PyPI's CUDA build lacks, so that buil
 """
 
 import json
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import msgspec
 from packaging.requirements import Requirement
 
+from rocm_doctor.changes.store import state_home
+from rocm_doctor.environment.installers import local_path
 from rocm_doctor.errors import InputError
 from rocm_doctor.i18n import _
-from rocm_doctor.installer.mirrors import TorchIndex, local_path
+from rocm_doctor.installer.mirrors import TorchIndex
 from rocm_doctor.installer.resolver import name_of
 from rocm_doctor.installer.uv import index_table
 from rocm_doctor.pinning.pin import Pin
-from rocm_doctor.repair.activation import shell_commands
+from rocm_doctor.redaction import HIDDEN
+from rocm_doctor.repair.lines import shell_commands
 from rocm_doctor.text import shell
 
 _SIGNATURE = "# Pinned by rocm-doctor"
+_SECRET_URL = "TORCH_INDEX_URL"  # Stands for an index whose URL holds a secret.
+
+
+def _is_secret(pin: Pin) -> bool:
+    return HIDDEN in (pin.index_url or "")
 
 
 def _header(pin: Pin, *usage: str) -> Iterator[str]:
@@ -33,7 +44,10 @@ def _variables(pin: Pin) -> list[str]:
 
 
 def _index_option(pin: Pin) -> list[str]:
-    return [f"{'--find-links' if pin.flat else '--extra-index-url'} {pin.index_url}"] if pin.index_url else []
+    option = "--find-links" if pin.flat else "--extra-index-url"
+    if _is_secret(pin):
+        return [f"# Set {_SECRET_URL} to {pin.index_url}, with its secret.", f"{option} ${{{_SECRET_URL}}}"]
+    return [f"{option} {pin.index_url}"] if pin.index_url else []
 
 
 def _constraints(requirements: Sequence[str]) -> list[str]:
@@ -71,22 +85,28 @@ def _pyproject(pin: Pin) -> Iterator[str]:
     if not complete:
         yield 'index-strategy = "unsafe-first-match"'
     yield from ("", "[tool.uv.sources]", *(f'{name} = {{ index = "rocm" }}' for name in names), "")
-    yield from index_table("rocm", TorchIndex(pin.index_url, pin.flat), explicit=complete)
+    if _is_secret(pin):
+        yield f'# The secret is left out of this URL. Give the whole of it as UV_INDEX="rocm=${_SECRET_URL}".'
+    table = index_table("rocm", TorchIndex(pin.index_url, pin.flat), explicit=complete)
+    yield from ("[[tool.uv.index]]", *msgspec.toml.encode(table).decode().splitlines())
 
 
-def _run_pip(*words: str) -> str:
-    return " \\\n    ".join(["RUN python3 -m pip install --no-cache-dir", *words])
+def _run_pip(*words: str, mount: str = "") -> str:
+    return " \\\n    ".join([f"RUN {mount}python3 -m pip install --no-cache-dir", *words])
 
 
 def _dockerfile(pin: Pin) -> Iterator[str]:
     usage = [] if pin.index_url else ["Build FROM the image that has it."]
     if pin.index_url and (folder := local_path(pin.index_url)):
         usage.append(f"{folder} must be in the image, or mounted during the build.")
+    if _is_secret(pin):
+        usage.append(f"Build with: --secret id=torch_index,env={_SECRET_URL}")
     yield from _header(pin, *usage)
     exact = ["--no-deps"] if pin.resolved else []
     if pin.index_url:
-        source = ("--find-links" if pin.flat else "--index-url", pin.index_url)
-        yield _run_pip(shell(*([] if pin.kept else exact), *source), *map(shell, pin.family))
+        url = '"$(cat /run/secrets/torch_index)"' if _is_secret(pin) else shell(pin.index_url)
+        source = " ".join([*([] if pin.kept else exact), "--find-links" if pin.flat else "--index-url", url])
+        yield _run_pip(source, *map(shell, pin.family), mount="--mount=type=secret,id=torch_index " * _is_secret(pin))
     yield _run_pip(*exact, *map(shell, (*_constraints(pin.family), *pin.libraries)))
     yield from (f"ENV {name}={json.dumps(value)}" for name, value in pin.env.items())
 
@@ -108,14 +128,17 @@ def form_of(file: Path) -> str:
     return next((form for form in FORMATS if form in file.name.lower()), "requirements")
 
 
-def write_export(pin: Pin, form: str, file: Path, *, overwrite: bool = False) -> None:
+def write_export(pin: Pin, form: str, file: Path, *, overwrite: bool = False) -> Path | None:
+    """Returns the copy of what it replaced. Even a file of ours may have been edited since."""
+    text, copy = export(pin, form).encode(), None
     try:
-        if (
-            not overwrite
-            and file.is_file()
-            and not _SIGNATURE.encode().startswith(file.read_bytes()[: len(_SIGNATURE)])
-        ):
+        old = file.read_bytes() if file.is_file() else b""
+        if not overwrite and not _SIGNATURE.encode().startswith(old[: len(_SIGNATURE)]):
             raise InputError(_("{path} is a file of your own. --yes replaces it.").format(path=file))
-        file.write_text(export(pin, form), encoding="utf-8")
+        if old and old != text:
+            (copies := state_home() / "replaced").mkdir(parents=True, exist_ok=True)
+            copy = Path(shutil.copy2(file, tempfile.mkdtemp(dir=copies)))
+        file.write_bytes(text)
     except OSError as error:
-        raise InputError(_("Cannot write {path}: {error}").format(path=file, error=error.strerror)) from error
+        raise InputError(_("Cannot write {path}: {error}").format(path=file, error=error)) from error
+    return copy

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rocm_doctor.i18n import _
 from rocm_doctor.pinning.install import Installation
 from rocm_doctor.pinning.pin import Pin
-from rocm_doctor.repair.activation import shell_commands
+from rocm_doctor.repair.lines import shell_commands
 from rocm_doctor.reports.lines import MARKS, Line, finding_lines, paragraph
 from rocm_doctor.text import shell
 
@@ -44,6 +44,8 @@ def installation_lines(result: Installation) -> Iterator[Line]:
         yield Line(
             _("Installed in {path}, but the check finds the errors above.").format(path=result.folder), "warning"
         )
+    elif not result.report or result.report.static:
+        yield Line(f"{MARKS['skipped']} " + _("{id}: installed, not tried (--static)").format(id=result.folder))
     else:
         yield Line(f"{MARKS['ok']} " + _("Installed in {path}, and checked.").format(path=result.folder), "ok")
     if result.kernel:

@@ -9,6 +9,7 @@ import msgspec
 from rocm_doctor.case import Case
 from rocm_doctor.devices import OVERRIDE, rocr_visible
 from rocm_doctor.diagnosis import Diagnosis
+from rocm_doctor.environment.environment import Environment
 from rocm_doctor.errors import DoctorError
 from rocm_doctor.family import COMPANIONS, in_family
 from rocm_doctor.i18n import _
@@ -19,6 +20,7 @@ from rocm_doctor.installer.uv import Progress, Unsolvable, Uv
 from rocm_doctor.pinning.machine import elsewhere, holding_only
 from rocm_doctor.pinning.profiles import DEFAULT, load_profile, with_profile
 from rocm_doctor.pinning.reasons import WhyNot, reasons_for, why_not
+from rocm_doctor.redaction import hide_secrets
 from rocm_doctor.repair.guard import sound_family, torch_is_wrong
 from rocm_doctor.rules.wheel_choice import (
     companion_requirement,
@@ -86,7 +88,7 @@ def make_pin(
     family = sound_family(diagnosis) if keep else {}
     wishes = msgspec.structs.replace(wishes, extras=(*wishes.extras, *needed))
     other_python = case.snapshot.python.version if other_machine else None
-    with Uv(case.snapshot.python, mirrors, progress, cancel, other_python) as uv:
+    with Uv(Environment(case.snapshot.python), mirrors, progress, cancel, other_python) as uv:
         return pin_stack(uv, holding_only(case, family), wishes)[0]
 
 
@@ -111,7 +113,7 @@ def pin_stack(uv: Uv, case: Case, wishes: Wishes) -> tuple[Pin, Resolution | Non
         index = (resolution and resolution.torch_index) or uv.mirrors.torch_indexes(
             TorchIndex(pin.index_url, pin.flat)
         )[0]
-        pin = msgspec.structs.replace(pin, index_url=without_login(index.url), flat=index.flat)
+        pin = msgspec.structs.replace(pin, index_url=hide_secrets(without_login(index.url)), flat=index.flat)
     reasons = (*pin.reasons, *([_(profile.advice)] if profile.advice else []))
     return msgspec.structs.replace(pin, profile=wishes.profile, env=pin.env | _mask(case), reasons=reasons), resolution
 

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 
 from rocm_doctor import __version__
+from rocm_doctor.environment.host import Host
+from rocm_doctor.environment.interpreter import probe_interpreter
+from rocm_doctor.environment.packages import probe_packages
+from rocm_doctor.environment.variables import with_variables
 from rocm_doctor.errors import InputError
-from rocm_doctor.host import Host
 from rocm_doctor.i18n import _
 from rocm_doctor.probes.extensions import probe_extensions
 from rocm_doctor.probes.hardware import NVIDIA, pci_gpus, probe_driver, probe_gpus
-from rocm_doctor.probes.interpreter import probe_interpreter
-from rocm_doctor.probes.packages import probe_packages
 from rocm_doctor.probes.rocm import TOOLS, probe_rocm, run_tool
 from rocm_doctor.probes.system import is_wsl, probe_system
 from rocm_doctor.probes.torch_build import probe_torch
@@ -44,10 +45,11 @@ def take_snapshot(
         vendors = pci_gpus(host) if hardware else {}
         gpus = probe_gpus(host, vendors) if hardware else gpus
         wsl = hardware and is_wsl(host)
-        running = [pool.submit(run_tool, host, name) for name in TOOLS if hardware and (gpus or wsl)]
         driver = probe_driver(host, gpus) if hardware else Driver()
         meanwhile()
         interpreter = answer.result()
+        host = host.with_env(with_variables(host.env, interpreter.variables))  # What a script there would have.
+        running = [pool.submit(run_tool, host, name) for name in TOOLS if hardware and (gpus or wsl)]
         packages = probe_packages(host, interpreter.paths)
         in_effect = {package.name: package for package in reversed(packages)}
         system = probe_system(host, interpreter, nvidia_gpu=NVIDIA in vendors.values(), hardware=hardware)

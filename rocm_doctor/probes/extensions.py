@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from rocm_doctor.environment.host import Host
 from rocm_doctor.family import COMPANIONS
-from rocm_doctor.host import Host
 from rocm_doctor.probes.loader import read_elf
 from rocm_doctor.probes.torch_build import parse_version_file
 from rocm_doctor.snapshot import Backend, Extension, Package

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from rocm_doctor.devices import gfx_name
-from rocm_doctor.host import Host
+from rocm_doctor.environment.host import Host
 from rocm_doctor.snapshot import Driver, Gpu
 
 AMD, NVIDIA = "0x1002", "0x10de"

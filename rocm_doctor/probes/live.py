@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
-from rocm_doctor.host import Host
+from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.child.trials import DTYPES, MARK
-from rocm_doctor.probes.interpreter import CHILD_SCRIPTS
 from rocm_doctor.snapshot import Live, Snapshot, Trial
 from rocm_doctor.text import last_line
 
 TIMEOUT_SECONDS = 180  # The first import from a cloud image's cold disk can take minutes.
 PARALLEL_CHILDREN = 4
+TRIALS = os.path.join(os.path.dirname(__file__), "child", "trials.py")
 IMPORTS = {
     "torchvision": "torchvision",
     "torchaudio": "torchaudio",
@@ -33,7 +33,7 @@ def run_steps(host: Host, python: str, steps: Sequence[Step], timeout: float = T
     """Each step's answer. After a crash a new child takes the steps on other subjects; a hang ends them all."""
     answers: list[dict[str, Any]] = []
     while steps:
-        outcome = host.run([python, os.path.join(CHILD_SCRIPTS, "trials.py"), json.dumps(steps)], timeout, _OFFLINE)
+        outcome = host.run([python, TRIALS, json.dumps(steps)], timeout, _OFFLINE)
         said = [json.loads(line[len(MARK) :]) for line in outcome.stdout.splitlines() if line.startswith(MARK)]
         if len(said) < len(steps):
             detail = ": ".join(filter(None, [outcome.signal, last_line(outcome.stderr)]))

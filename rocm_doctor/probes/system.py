@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from rocm_doctor.host import Host
+from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import system_library_folders
 from rocm_doctor.snapshot import Interpreter, System, Wsl
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from rocm_doctor.host import Host
+from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import read_elf, search_order
 from rocm_doctor.probes.rocm import release_holding
 from rocm_doctor.snapshot import Backend, Interpreter, Library, Torch

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from rocm_doctor.host import Host
+from rocm_doctor.environment.host import Host
+from rocm_doctor.environment.startup import GUARD_FILE, guard_constraints
 from rocm_doctor.probes.system import hub_home
 from rocm_doctor.snapshot import Interpreter, Workspace
 
@@ -48,10 +49,12 @@ def probe_workspace(host: Host, python: Interpreter) -> Workspace:
     )
     config = f"{hub_home(host)}/accelerate/default_config.yaml"
     asks_bf16 = re.search(r"""(?m)^mixed_precision:\s*['"]?bf16""", host.read(config) or "")
+    guard = host.read(f"{python.prefix}/{GUARD_FILE}")
     return Workspace(
         redirect_files=tuple(name for name in host.listdir(".") if re.fullmatch(r"=[0-9][\w.,*]*", name)),
         pip=pip,
         pip_prefix=_prefix(host, owner[1], python) if owner else None,
         accelerate_bf16_config=config if asks_bf16 else None,
         kernels=dict(_kernels(host, python)),
+        guard=None if guard is None else guard_constraints(guard),
     )

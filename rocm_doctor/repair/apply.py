@@ -1,84 +1,49 @@
-"""Apply a plan, check again, and go on with what that uncovers, all as one transaction."""
+"""Apply a plan, check again, and go on with what that uncovers, all as one change."""
 
-import os
-import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Literal
 
 import msgspec
 
-from rocm_doctor.diagnosis import Diagnosis, Request, diagnose, examine
-from rocm_doctor.errors import Cancelled, DoctorError, InputError
-from rocm_doctor.findings import Finding, Report
+from rocm_doctor.changes.transaction import NoEffect, Transaction
+from rocm_doctor.diagnosis import Diagnosis, Request, diagnose
+from rocm_doctor.errors import Cancelled, DoctorError
+from rocm_doctor.findings import Finding, Report, SetVariable
 from rocm_doctor.i18n import _
-from rocm_doctor.installer.mirrors import Mirrors
-from rocm_doctor.installer.transaction import Transaction, require_permission, transaction
-from rocm_doctor.installer.uv import Progress, Uv
-from rocm_doctor.repair.activation import stored_variables, with_variables
-from rocm_doctor.repair.executor import carry_out
-from rocm_doctor.repair.history import interpreter
+from rocm_doctor.installer.uv import Uv
+from rocm_doctor.repair.actions import actions_for
+from rocm_doctor.repair.imports import Imports, ImportTest, packages_of, still_failing
 from rocm_doctor.repair.plan import Plan, PlannedFix, make_plan
 
 
-class Failure(msgspec.Struct, frozen=True):
+class FailedFix(msgspec.Struct, frozen=True):
+    """Rolled back, or never begun."""
+
     id: str
     reason: str
 
 
-class Applied(NamedTuple):
-    plans: tuple[Plan, ...]  # Those that stand.
-    failures: tuple[Failure, ...]  # Rolled back, or never begun.
-    withheld: tuple[PlannedFix, ...]
-    transaction: int | None
-    diagnosis: Diagnosis
-    env: dict[str, str]  # This process's variables with the fixes in effect, for whatever runs next.
+class AppliedFix(msgspec.Struct, frozen=True):
+    """`not-tried`: nothing was imported, as --static asks. `blocked`: another fault keeps an import from working."""
+
+    id: str
+    outcome: Literal["fixed", "not-tried", "blocked"]
+    reason: str | None = None
 
 
-def diagnose_as_activated(request: Request) -> tuple[Diagnosis, dict[str, str]]:
-    """With the variables of earlier fixes, which the calling shell may not have picked up yet."""
-    if request.snapshot_file or request.root:
-        raise InputError(_("A snapshot or an image can be examined, but not changed."))
-    env = with_variables(os.environ, stored_variables(interpreter(request.python)))
-    return diagnose(request, env), env
+def treated_by(plan: Plan, report: Report) -> list[Finding]:
+    planned = {(fix.id, fix.summary) for fix in plan.fixes}
+    return [found for found in report.findings if found.fix and (found.id, found.fix.summary) in planned]
 
 
-def apply_plan(
-    plan: Plan,
-    diagnosis: Diagnosis,
-    request: Request,
-    *,
-    env: Mapping[str, str] | None = None,
-    mirrors: Mirrors | None = None,
-    allow_system: bool = False,
-    approve: Callable[[Plan], bool] = lambda plan: True,
-    progress: Progress | None = None,
-    cancel: threading.Event | None = None,
-) -> Applied:
-    """`diagnosis` is what the plan was made from, under `env`. `approve` is asked about each further plan.
-
-    An error in the first plan, or cancelling at any time, leaves the environment as it was.
-    """
-    python = diagnosis.case.snapshot.python
-    require_permission(python, allow_system)
-    with transaction(python.prefix, "fix") as current, Uv(python, mirrors or Mirrors(), progress, cancel) as uv:
-        if examine(request, env).snapshot.packages != diagnosis.case.snapshot.packages:
-            raise DoctorError(_("The environment has changed since it was examined. Try again."))
-        rounds = _Rounds(request, diagnosis, dict(os.environ if env is None else env), current, uv, cancel)
-        rounds.run(plan, approve)
-        number = current.journal.id if current.journal.started else None
-    return Applied(tuple(rounds.plans), tuple(rounds.failures), rounds.withheld, number, rounds.diagnosis, rounds.env)
-
-
-def complaint(plan: Plan, before: Report, after: Report) -> str | None:
-    """Why the plan has to be rolled back. A fault whose rule was skipped before was there all along."""
+def reason_to_roll_back(plan: Plan, before: Report, after: Report) -> str | None:
+    """A finding that is still there, or a new error. A fault whose rule was skipped before was there all along."""
 
     def same_fault(old: Finding, new: Finding) -> bool:
         same_remedy = bool(old.fix and new.fix and old.fix.actions == new.fix.actions)
         return old.id == new.id and (old.message == new.message or same_remedy)
 
-    planned = {(fix.id, fix.summary) for fix in plan.fixes}
-    treated = [found for found in before.findings if found.fix and (found.id, found.fix.summary) in planned]
+    treated = treated_by(plan, before)
     if left := next((new for new in after.findings if any(same_fault(old, new) for old in treated)), None):
         return _("It did not clear the finding: {message}").format(message=left.message)
     foreseen = {"package-conflict"} if plan.obstacles else set()
@@ -87,76 +52,111 @@ def complaint(plan: Plan, before: Report, after: Report) -> str | None:
     return None
 
 
-@dataclass
-class _Rounds:
-    request: Request
-    diagnosis: Diagnosis
-    env: dict[str, str]
-    current: Transaction
-    uv: Uv
-    cancel: threading.Event | None
-    plans: list[Plan] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-    withheld: tuple[PlannedFix, ...] = ()
+class Repair:
+    """`diagnosis` is always that of the environment as it stands."""
+
+    def __init__(self, request: Request, diagnosis: Diagnosis, change: Transaction, uv: Uv) -> None:
+        self.request, self.diagnosis, self.change, self.uv = request, diagnosis, change, uv
+        self.plans: list[Plan] = []
+        self.failures: list[FailedFix] = []
+        self.withheld: tuple[PlannedFix, ...] = ()
+        self._treated: list[Finding] = []
+        self._imports: Imports = {}
 
     def run(self, first: Plan, approve: Callable[[Plan], bool]) -> None:
+        """An error in the first plan is raised. Each further one is put to `approve`, and fails by itself."""
         considered = {fix.id for fix in (*first.fixes, *first.withheld)}
         declined = {found.id for found in self.diagnosis.report.findings} - considered
-        consented = {fix.id for fix in first.fixes if fix.obstacles}
         tried = set(first.fixes)
-        suspects = self._attempt(first)
-        while True:
-            closed = declined.union(failure.id for failure in self.failures)
-            problems = (found.id for found in self.diagnosis.report.findings if found.severity != "info")
-            ids = suspects[:1] or [name for name in problems if name not in closed]
-            if not ids:
-                self.withheld = ()
-                return
-            alone, suspects = bool(suspects), suspects[1:]
+        self._apply_or_split(first)
+        self.withheld = ()
+        while ids := self._open_problems(declined):
             try:
-                plan = make_plan(
-                    self.diagnosis, ids, consented if alone else (), self.uv.mirrors, self.uv.progress, self.cancel
-                )
+                plan = make_plan(self.uv, self.diagnosis, ids)
                 self.withheld = plan.withheld
-                if not alone and (tried.issuperset(plan.fixes) or not approve(plan)):
+                if tried.issuperset(plan.fixes) or not approve(plan):
                     return
                 tried.update(plan.fixes)
-                suspects += self._attempt(plan) if plan.fixes else []
-            except Cancelled:
-                raise
+                self._apply_or_split(plan)
             except DoctorError as error:
-                hopeless = [
-                    found.id for found in self.diagnosis.report.findings if found.id in ids and _automatic(found)
-                ]
-                self.failures += [Failure(name, str(error)) for name in dict.fromkeys(hopeless or ids)]
+                safe = [found.id for found in self.diagnosis.report.findings if found.id in ids and _is_safe(found)]
+                self._fail(safe or ids, error)
+            self.withheld = ()
 
-    def _attempt(self, plan: Plan) -> list[str]:
-        """When several fixes fail together, their ids are returned, to be tried one by one."""
-        journal, mark = self.current.journal, self.current.journal.started
-        env = with_variables(self.env, plan.variables)
+    def _open_problems(self, declined: Collection[str]) -> list[str]:
+        closed = {*declined, *(failure.id for failure in self.failures)}
+        findings = self.diagnosis.report.findings
+        return [found.id for found in findings if found.severity != "info" and found.id not in closed]
+
+    def _fail(self, ids: Collection[str], error: DoctorError) -> None:
+        if isinstance(error, Cancelled):
+            raise error
+        self.failures += [FailedFix(name, str(error)) for name in dict.fromkeys(ids)]
+
+    def _apply_or_split(self, plan: Plan) -> None:
+        """Fixes that fail together are tried one by one, each within the consent that was given."""
         try:
-            carry_out(plan, self.diagnosis.case, self.current, self.uv, self.cancel)
-            self.uv.progress(_("Checking again"))
-            after = diagnose(self.request, env)
-        except DoctorError:
-            self.current.revert(mark)
-            raise
-        if self.cancel and self.cancel.is_set():
-            raise Cancelled(_("Cancelled."))
-        if reason := complaint(plan, self.diagnosis.report, after.report):
+            self._apply(plan)
+        except NoEffect as error:
             self.uv.progress(_("Rolling back {ids}").format(ids=", ".join(plan.ids)))
-            self.current.revert(mark)
-            if len(plan.ids) > 1:
-                return list(plan.ids)
-            self.failures.append(Failure(plan.ids[0], reason))
-            return []
+            if len(plan.ids) == 1:
+                self._fail(plan.ids, error)
+                return
+            for name in plan.ids:
+                self._apply_alone(name, within=plan)
+
+    def _apply_alone(self, name: str, within: Plan) -> None:
+        agreed = {obstacle for fix in within.fixes for obstacle in fix.obstacles}
+        try:
+            plan = make_plan(self.uv, self.diagnosis, [name], [fix.id for fix in within.fixes if fix.obstacles])
+            if plan.fixes and all(agreed.issuperset(fix.obstacles) for fix in plan.fixes):
+                self._apply(plan)
+        except DoctorError as error:
+            self._fail([name], error)
+
+    def _apply(self, plan: Plan) -> None:
+        journal, mark = self.change.journal, self.change.journal.started
+        treated = treated_by(plan, self.diagnosis.report)
+        try:
+            self.diagnosis, self._imports = self._carry_out_and_prove(plan, treated)
+        except DoctorError:
+            self.change.revert(mark)
+            raise
         journal.fixes += plan.ids
         journal.changes += plan.changes
         journal.variables |= plan.variables
         self.plans.append(plan)
-        self.diagnosis, self.env = after, env
-        return []
+        self._treated += treated
+
+    def _carry_out_and_prove(self, plan: Plan, treated: list[Finding]) -> tuple[Diagnosis, Imports]:
+        case, cancel = self.diagnosis.case, self.change.cancel
+        test = None if self.request.static else ImportTest.of(plan, case, [*self._treated, *treated])
+        before = test.run(case, cancel) if test else {}
+        self.change.apply(actions_for(plan, case, self.uv))
+        self.uv.progress(_("Checking again"))
+        diagnosis = diagnose(self.request, cancel=cancel)
+        after = test.run(diagnosis.case, cancel) if test else {}
+        if cancel and cancel.is_set():
+            raise Cancelled(_("Cancelled."))
+        reason = test.failure(before, after, diagnosis) if test else None
+        if reason := reason or reason_to_roll_back(plan, self.diagnosis.report, diagnosis.report):
+            raise NoEffect(reason)
+        return diagnosis, after
+
+    @property
+    def applied(self) -> tuple[AppliedFix, ...]:
+        return tuple(map(self._outcome, dict.fromkeys(found.id for found in self._treated)))
+
+    def _outcome(self, name: str) -> AppliedFix:
+        findings = [found for found in self._treated if found.id == name]
+        if all(isinstance(action, SetVariable) for found in findings if found.fix for action in found.fix.actions):
+            return AppliedFix(name, "fixed")  # A Python was started, and had them.
+        if self.request.static:
+            return AppliedFix(name, "not-tried")
+        # A removal has no package of its own to import, so the recipe's speak for it.
+        reason = still_failing(self._imports, packages_of(findings) & self._imports.keys() or self._imports)
+        return AppliedFix(name, "blocked" if reason else "fixed", reason)
 
 
-def _automatic(finding: Finding) -> bool:
+def _is_safe(finding: Finding) -> bool:
     return bool(finding.fix and finding.fix.level == "safe")

@@ -1,7 +1,6 @@
 """Turn the fixes of a diagnosis into one resolved plan. Nothing is changed here."""
 
 import contextlib
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,19 +8,20 @@ import msgspec
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from rocm_doctor.case import Case
+from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.devices import OVERRIDE
 from rocm_doctor.diagnosis import Diagnosis
+from rocm_doctor.environment.variables import Variables
 from rocm_doctor.errors import Cancelled, DoctorError
 from rocm_doctor.family import COMPANIONS, in_family, is_runtime
 from rocm_doctor.findings import Action, Finding, InstallFromTorchIndex, Remove, ReplaceTorch, Require, SetVariable
 from rocm_doctor.i18n import _
 from rocm_doctor.installer.builds import resolve_with_new_torch
-from rocm_doctor.installer.journal import Change
-from rocm_doctor.installer.mirrors import Mirrors, TorchIndex
+from rocm_doctor.installer.mirrors import TorchIndex
 from rocm_doctor.installer.resolver import Resolution, Wanted, name_of, resolve
-from rocm_doctor.installer.uv import Progress, Unsolvable, Uv
-from rocm_doctor.repair.activation import Variables, script_of
-from rocm_doctor.repair.ownership import Obstacle, is_here, ownership_obstacles
+from rocm_doctor.installer.uv import Unsolvable, Uv
+from rocm_doctor.repair.ownership import Obstacle, ownership_obstacles
+from rocm_doctor.versions import satisfies
 
 
 class PlannedFix(msgspec.Struct, frozen=True):
@@ -37,7 +37,7 @@ class PlannedFix(msgspec.Struct, frozen=True):
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     fixes: tuple[PlannedFix, ...] = ()
-    changes: tuple[Change, ...] = ()
+    changes: tuple[PackageChange, ...] = ()
     variables: dict[str, str | None] = {}
     torch_index: TorchIndex | None = None
     from_torch_index: tuple[str, ...] = ()
@@ -51,18 +51,13 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def make_plan(
-    diagnosis: Diagnosis,
-    ids: Collection[str] | None = None,
-    consented: Collection[str] = (),
-    mirrors: Mirrors | None = None,
-    progress: Progress | None = None,
-    cancel: threading.Event | None = None,
+    uv: Uv, diagnosis: Diagnosis, ids: Collection[str] | None = None, consented: Collection[str] = ()
 ) -> Plan:
     """For the findings `ids`, or all but notes. A fix with an obstacle is withheld unless its id is `consented`."""
     case = diagnosis.case
     findings = [found for found in diagnosis.report.findings if found.fix and found.fix.actions]
     findings = [found for found in findings if (found.severity != "info" if ids is None else found.id in ids)]
-    obstacles = {found: _known_obstacles(case, found) for found in findings}
+    obstacles = {found: _known_obstacles(found) for found in findings}
 
     def allowed() -> list[Finding]:
         return [
@@ -71,21 +66,20 @@ def make_plan(
             if not obstacles[found] or (found.id in consented and not _planned(found, obstacles[found]).manual)
         ]
 
-    with Uv(case.snapshot.python, mirrors or Mirrors(), progress, cancel) as uv:
-        try:
-            plan = _draft(uv, case, allowed())
-        except Unsolvable as error:
-            message = _("No set of versions repairs this, so nothing was changed: {reason}").format(reason=error)
-            if waiting := [found.id for found in findings if found not in allowed()]:
-                message += "\n" + _("Naming these fixes too may help: {ids}").format(ids=" ".join(waiting))
-            raise DoctorError(message) from error
-        while plan.obstacles:
-            chosen = allowed()
-            for found, own in _apportion(uv, case, chosen, plan.obstacles).items():
-                obstacles[found] = tuple(dict.fromkeys((*obstacles[found], *own)))
-            if allowed() == chosen:
-                break
-            plan = _draft(uv, case, allowed())
+    try:
+        plan = _draft(uv, case, allowed())
+    except Unsolvable as error:
+        message = _("No set of versions repairs this, so nothing was changed: {reason}").format(reason=error)
+        if waiting := [found.id for found in findings if found not in allowed()]:
+            message += "\n" + _("Naming these fixes too may help: {ids}").format(ids=" ".join(waiting))
+        raise DoctorError(message) from error
+    while plan.obstacles:
+        chosen = allowed()
+        for found, own in _apportion(uv, case, chosen, plan.obstacles).items():
+            obstacles[found] = tuple(dict.fromkeys((*obstacles[found], *own)))
+        if allowed() == chosen:
+            break
+        plan = _draft(uv, case, allowed())
     return msgspec.structs.replace(
         plan,
         fixes=tuple(_planned(found, obstacles[found]) for found in allowed()),
@@ -93,27 +87,39 @@ def make_plan(
     )
 
 
-def plan_of(case: Case, resolution: Resolution, variables: Variables, reinstall: Collection[str] = ()) -> Plan:
-    python, packages = case.snapshot.python, case.packages
-    changes = [Change(name, packages[name].version, None) for name in resolution.removed if name in packages]
+def plan_of(uv: Uv, case: Case, resolution: Resolution, variables: Variables, reinstall: Collection[str] = ()) -> Plan:
+    environment, packages = uv.environment, case.packages
+    changes = [PackageChange(name, packages[name].version, None) for name in resolution.removed if name in packages]
     for name, version in resolution.versions.items():
         old = packages[name].version if name in packages else None
         if not old or canonicalize_version(old) != canonicalize_version(version) or name in reinstall:
-            changes.append(Change(name, old, version))
+            changes.append(PackageChange(name, old, version))
     # What an inherited torch brought along is not ours to tidy up, and does no harm where it is.
     if any(change.name == "torch" for change in changes):
         changes = [
             c
             for c in changes
-            if c.new or not (in_family(c.name) or is_runtime(c.name)) or is_here(python, packages[c.name])
+            if c.new
+            or not (in_family(c.name) or is_runtime(c.name))
+            or environment.installs_to(packages[c.name].location)
         ]
     pinned = _("{package} {version} requires {requirement}, which this breaks.")
     obstacles = [Obstacle("breaks-pin", pinned.format(**msgspec.structs.asdict(pin))) for pin in resolution.broken_pins]
+    # The resolver has met the user's constraints on all other packages.
+    arriving = {change.name: change.new for change in changes if change.new and in_family(change.name)}
+    obstacles += [
+        Obstacle(
+            "breaks-pin",
+            _("Your constraints for pip or uv hold {requirement}, which this breaks.").format(requirement=pin),
+        )
+        for pin in (uv.user_constraints if arriving else ())
+        if pin.name in arriving and not satisfies(arriving[pin.name], pin.specifier)
+    ]
     obstacles += [
         found
         for change in changes
         if change.old
-        for found in ownership_obstacles(python, packages[change.name], change)
+        for found in ownership_obstacles(environment, packages[change.name], change)
     ]
     return Plan(
         changes=tuple(sorted(changes, key=lambda change: change.name)),
@@ -129,12 +135,9 @@ def _planned(finding: Finding, obstacles: tuple[Obstacle, ...]) -> PlannedFix:
     return PlannedFix(finding.id, finding.fix.summary, finding.fix.commands, obstacles)
 
 
-def _known_obstacles(case: Case, finding: Finding) -> tuple[Obstacle, ...]:
+def _known_obstacles(finding: Finding) -> tuple[Obstacle, ...]:
     """Those that show without a resolution."""
-    assert finding.fix
-    if any(isinstance(action, SetVariable) for action in finding.fix.actions) and not script_of(case.snapshot.python):
-        return (Obstacle("manual", _("This interpreter has no activation script to keep a variable in.")),)
-    return (Obstacle("asks"),) if finding.fix.level == "consent" else ()
+    return (Obstacle("asks"),) if finding.fix and finding.fix.level == "consent" else ()
 
 
 def _apportion(
@@ -179,7 +182,7 @@ def _draft(uv: Uv, case: Case, findings: Sequence[Finding]) -> Plan:
     companions = [name for name in COMPANIONS if name in case.packages]
     candidate, resolution, absent = resolve_with_new_torch(uv, case, wanted, companions)
     stale = {OVERRIDE: None} if OVERRIDE in case.snapshot.env else {}
-    plan = plan_of(case, resolution, {**variables, **stale, **candidate.env}, wanted.reinstall | resolution.family)
+    plan = plan_of(uv, case, resolution, {**variables, **stale, **candidate.env}, wanted.reinstall | resolution.family)
     note = _("torch {torch} is the best build that fits and that the index has.").format(torch=candidate.build.torch)
     return msgspec.structs.replace(plan, notes=(note,) if absent else ())
 
@@ -200,7 +203,7 @@ def _around_this_torch(
         note = _("The torch index did not supply {names}. Nothing requires it, so it is removed instead.")
         return msgspec.structs.replace(plan, notes=(note.format(names=", ".join(sorted(dispensable))),))
     # torch is named only for its device extras.
-    plan = plan_of(case, resolution, variables, wanted.reinstall.union(map(name_of, family)) - {"torch"})
+    plan = plan_of(uv, case, resolution, variables, wanted.reinstall.union(map(name_of, family)) - {"torch"})
     if any(change.name == "torch" for change in plan.changes):
         raise DoctorError(_("Refusing a plan that touches the installed torch."))
     return plan

@@ -3,9 +3,12 @@
 import json
 from typing import Any
 
-from rocm_doctor.redaction import map_strings, redact
+from rocm_doctor.redaction import map_strings, redact, redact_command
 from rocm_doctor.text import printable
 
 
 def to_json(document: Any) -> str:
-    return json.dumps(map_strings(document, lambda text: printable(redact(text))), indent=2, ensure_ascii=False)
+    data = map_strings(document, lambda text: printable(redact(text)))
+    if go_ahead := getattr(document, "go_ahead", None):  # It is there to be run.
+        data["go_ahead"] = printable(redact_command(go_ahead))
+    return json.dumps(data, indent=2, ensure_ascii=False)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rocm_doctor.case import Case
+from rocm_doctor.environment.target import ORIGINS
 from rocm_doctor.findings import Finding, Report
 from rocm_doctor.i18n import _
 from rocm_doctor.reports.lines import LAYER_NAMES, MARKS, Line, cells, finding_lines, layer_tone, pad, paragraph
-from rocm_doctor.target import ORIGINS
 
 if TYPE_CHECKING:
     from rocm_doctor.pages import Page
@@ -74,6 +74,10 @@ def report_lines(report: Report, *, verbose: bool = False) -> Iterator[Line]:
 
 def next_line(command: str) -> Line:
     return Line(_("Next: {command}").format(command=command), "command")
+
+
+def interrupted_lines() -> Iterator[Line]:
+    return paragraph(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."), tone="warning")
 
 
 def page_lines(page: "Page") -> Iterator[Line]:

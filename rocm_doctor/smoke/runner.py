@@ -5,7 +5,7 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -44,10 +44,9 @@ def run_smoke(
     may_download: Consent,
     on_event: Callable[[Event], None] = lambda event: None,
     cancel: threading.Event | None = None,
-    env: Mapping[str, str] = os.environ,
 ) -> SmokeResult:
     """The result of the last run that was made. `may_download` is asked only once the runs before it have passed."""
-    target = Target(diagnosis.case.snapshot.python.executable, env, on_event, cancel)
+    target = Target(diagnosis.case.snapshot.python.executable, os.environ, on_event, cancel)
     results: list[SmokeResult] = []
     with _file_errors():
         check_unused(plan)

@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import os
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -59,7 +58,6 @@ class DoctorApp(App[None]):
         super().__init__()
         self.asked = dict(asked)
         self.indexes = (index_url, torch_index)
-        self.env = dict(os.environ)  # With the variables of the fixes made here.
         self.panes: dict[str, Pane] = {}
         self.animation_level = "none"  # Each frame is traffic over SSH.
 
@@ -97,7 +95,7 @@ class DoctorApp(App[None]):
         self.main.query_one(DiagnosePane).action_check()
 
     def switch_to(self, python: str) -> None:
-        self.asked["python"], self.env, self.diagnosis = python, dict(os.environ), None
+        self.asked["python"], self.diagnosis = python, None
 
     def watch_diagnosis(self, diagnosis: "Diagnosis | None") -> None:
         from rocm_doctor.reports.text import heading
@@ -168,9 +166,9 @@ class DoctorApp(App[None]):
 
     def variable_lines(self) -> Iterable[Line]:
         """What the shell that started the app still has to do."""
-        names = sorted(name for name in {*self.env, *os.environ} if self.env.get(name) != os.environ.get(name))
-        if not names:
+        if self.read_only or not (self.diagnosis and self.diagnosis.case.snapshot.python.variables):
             return ()
+        from rocm_doctor.environment.environment import Environment
         from rocm_doctor.repair.lines import variable_lines
 
-        return variable_lines({name: self.env.get(name) for name in names})
+        return variable_lines(Environment(self.diagnosis.case.snapshot.python).lacking_in_shell)

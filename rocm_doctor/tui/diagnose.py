@@ -127,7 +127,7 @@ class DiagnosePane(Pane):
                     self.call_later(setattr, self.doctor, "diagnosis", static)
 
             pages()  # Read here, so that the first finding's page is ready.
-            return diagnose(self.doctor.request, self.doctor.env, show_early, cancel)
+            return diagnose(self.doctor.request, show_early, cancel)
 
         self.doctor.diagnosis = await self.in_thread(work)
 
@@ -137,7 +137,8 @@ class DiagnosePane(Pane):
             super().show_error(error)
 
     def show_diagnosis(self, diagnosis: "Diagnosis") -> None:
-        from rocm_doctor.installer.state import interrupted
+        from rocm_doctor.changes.store import interrupted
+        from rocm_doctor.environment.environment import Environment
         from rocm_doctor.reports.text import tally
 
         options, wanted, report = self.query_one(OptionList), self.query_one(Filter).value.lower(), diagnosis.report
@@ -152,7 +153,7 @@ class DiagnosePane(Pane):
             clear = [Line(f"{MARKS['ok']} " + _("No problem was found."), "ok"), Line(), Line(_("Skipped"), "strong")]
             self.output.border_title = ""
             self.output.show([Line(_("No finding matches the filter."))] if report.findings else [*clear, *skipped])
-        if not self.doctor.read_only and interrupted(diagnosis.case.snapshot.python.prefix):
+        if not self.doctor.read_only and interrupted(Environment(diagnosis.case.snapshot.python)):
             self.notify(_("A change to this environment was cut short. Undo it in the Fix tab."), severity="warning")
 
     @property

@@ -1,9 +1,8 @@
 """Choose fixes, see the plan, confirm, watch, undo."""
 
-import os
-from collections.abc import Iterator
 from typing import ClassVar
 
+from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal, Vertical
@@ -11,16 +10,17 @@ from textual.content import Content
 from textual.widgets import OptionList
 
 from rocm_doctor.diagnosis import Diagnosis
+from rocm_doctor.environment.environment import Environment
 from rocm_doctor.findings import Finding
 from rocm_doctor.healing import sinking_errors
 from rocm_doctor.i18n import N_, _
-from rocm_doctor.installer.transaction import is_system
-from rocm_doctor.repair import history, lines
-from rocm_doctor.repair.apply import apply_plan
-from rocm_doctor.repair.plan import Plan, make_plan
-from rocm_doctor.reports.lines import MARKS, Line, paragraph
+from rocm_doctor.reports.lines import MARKS, Line
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
+from rocm_doctor.workflows import guard
+from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.fix import FixOptions, fix
+from rocm_doctor.workflows.undo import undo
 
 
 class FixPane(Pane):
@@ -29,14 +29,15 @@ class FixPane(Pane):
         Binding("space", "choose", N_("Choose")),
         Binding("c", "copy", N_("Copy")),
         Binding("u", "undo", N_("Undo")),
+        Binding("g", "guard", N_("Guard")),
     ]
-    ACTS_ON_MACHINE = ("apply", "undo", "choose")
+    ACTS_ON_MACHINE = ("apply", "undo", "guard", "choose")
 
     def __init__(self) -> None:
         super().__init__()
         self.findings: list[Finding] = []
         self.choices: dict[str, bool] = {}  # Those that the user made; a safe fix is chosen by default.
-        self.cleared: list[str] = []
+        self.marks: dict[str, str] = {}  # Of the fixes that were applied here.
         self.showing_result = False
 
     def compose(self) -> ComposeResult:
@@ -49,6 +50,7 @@ class FixPane(Pane):
             yield button(_("Review and apply"), "apply", primary=True)
             yield button(_("Copy"), "copy")
             yield button(_("Undo"), "undo")
+            yield button(_("Guard"), "guard")
             yield button(_("Cancel"), "cancel")
 
     def hint(self) -> str:
@@ -76,8 +78,8 @@ class FixPane(Pane):
         return self.findings[index] if index is not None and index < len(self.findings) else None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        needs = {"apply": self.chosen, "choose": self.findings, "copy": self.findings, "undo": self.doctor.diagnosis}
-        return bool(needs.get(action, True)) and super().check_action(action, parameters)
+        needs = {"apply": self.chosen, "choose": self.findings, "copy": self.findings, "cancel": True}
+        return bool(needs.get(action, self.doctor.diagnosis)) and super().check_action(action, parameters)
 
     def _row(self, finding: Finding) -> Content:
         box = " $ " if not (finding.fix and finding.fix.actions) else "[x]" if self.is_chosen(finding) else "[ ]"
@@ -87,7 +89,8 @@ class FixPane(Pane):
         fixable = [f for f in diagnosis.report.findings if f.fix and (f.severity != "info" or f.fix.actions)]
         self.findings = sorted(fixable, key=lambda finding: not (finding.fix and finding.fix.actions))
         options, present = self.query_one(OptionList), {finding.id for finding in fixable}
-        cleared = [plain(f" {MARKS['ok']}  {name}", "ok") for name in self.cleared if name not in present]
+        marks = {name: mark for name, mark in self.marks.items() if name not in present}
+        cleared = [plain(f" {MARKS[mark]}  {name}", "ok" if mark == "ok" else "dim") for name, mark in marks.items()]
         options.set_options([*map(self._row, self.findings), *cleared])
         if not self.showing_result and not self.busy:
             self.output.show([] if fixable else [Line(_("There is nothing to fix."), "ok")])
@@ -117,77 +120,40 @@ class FixPane(Pane):
         self.output.border_title = title
         self.output.show([])
 
-    def _warning(self) -> Iterator[Line]:
-        """It goes first in a dialog, where it cannot be scrolled past: agreeing stands for --allow-system."""
-        if is_system(self.diagnosis.case.snapshot.python):
-            yield from paragraph(_("This is a system interpreter, which other programs may depend on."), tone="warning")
-            yield Line()
-
     def action_apply(self) -> None:
         self.start(self._apply)
 
-    async def _plan(self, diagnosis: Diagnosis) -> Plan:
-        """A fix that needs consent, or turns out to, is put to the user by itself."""
-        ids, mirrors = self.chosen, self.doctor.mirrors
-        plan = await self.in_thread(lambda cancel: make_plan(diagnosis, ids, (), mirrors, self.progress, cancel))
-        agreed = []
-        for fix in plan.withheld:
-            said = [
-                line for text in (fix.summary, *(o.message for o in fix.obstacles)) if text for line in paragraph(text)
-            ]
-            if not fix.manual and await self.confirm(_("{id} needs your consent").format(id=fix.id), said):
-                agreed.append(fix.id)
-        if not agreed:
-            return plan
-        return await self.in_thread(lambda cancel: make_plan(diagnosis, ids, agreed, mirrors, self.progress, cancel))
-
     async def _apply(self) -> None:
-        app, diagnosis = self.doctor, self.diagnosis
-        python = diagnosis.case.snapshot.python
+        request, diagnosis = self.doctor.request, self.diagnosis
+        options = FixOptions(only=tuple(self.chosen), mirrors=self.doctor.mirrors)
         self._begin(_("Repair"))
-        plan = await self._plan(diagnosis)
-        self.output.add(lines.withheld_lines(plan.withheld, diagnosis.case))
-        same = [
-            Line(),
-            Line(_("The same in a shell:"), "dim"),
-            Line("  " + diagnosis.case.command("fix", *plan.ids), "command"),
-        ]
-        if not plan.fixes or not await self.confirm(
-            _("Apply this?"), [*self._warning(), *lines.plan_lines(plan), *same]
-        ):
+        result, _after = await self.converse(lambda dialogue: fix(request, options, dialogue, known=diagnosis))
+        if result.status == "nothing-to-do":
             self.output.add([Line(_("Nothing was changed."))])
-            return
-
-        def approve(further: Plan) -> bool:
-            return self.confirm_from_thread(
-                _("That uncovered more") + ". " + _("Apply this too?"), lines.plan_lines(further)
-            )
-
-        applied = await self.on_machine(
-            lambda cancel: apply_plan(
-                plan, diagnosis, app.request, env=app.env, mirrors=app.mirrors, allow_system=is_system(python),
-                approve=approve, progress=self.progress, cancel=cancel,
-            )
-        )  # fmt: skip
-        self.cleared += [name for done in applied.plans for name in done.ids if name not in self.cleared]
-        self.choices.clear()
-        app.env, app.diagnosis = applied.env, applied.diagnosis
-        self.output.add([Line(), *lines.applied_lines(applied), *app.variable_lines()])
+        elif result.status != "refused":
+            self.marks |= {done.id: "ok" if done.outcome == "fixed" else "skipped" for done in result.applied}
+            self.choices.clear()
+            self.show_diagnosis(self.diagnosis)
 
     def action_undo(self) -> None:
         self.start(self._undo)
 
     async def _undo(self) -> None:
-        python = self.diagnosis.case.snapshot.python
+        python = self.diagnosis.case.snapshot.python.executable
         self._begin(_("Undo"))
-        entry = await self.in_thread(lambda _cancel: history.next_to_undo(python.prefix))
-        if not entry:
-            self.output.add([Line(_("There is nothing to undo."))])
-        elif await self.confirm(_("Undo this?"), [*self._warning(), *lines.entry_lines(entry)]):
-            undone = await self.on_machine(lambda _cancel: history.undo(python, entry.id, allow_system=True))
-            self.output.add(lines.undone_lines(undone))
-            self.doctor.env = {name: value for name, value in self.doctor.env.items() if name not in entry.variables}
-            self.doctor.env |= {name: os.environ[name] for name in entry.variables if name in os.environ}
+        if (await self.converse(lambda dialogue: undo(Environment.find(python), None, "refuse", dialogue))).undone:
             self.doctor.check_again()
-        else:
-            self.output.add([Line(_("Nothing was changed."))])
+
+    def action_guard(self) -> None:
+        self.start(self._guard)
+
+    async def _guard(self) -> None:
+        """A sound guard is offered to be lifted, after showing where it holds. Any other is set up."""
+        request = replace(self.doctor.request, static=True)
+
+        def toggle(dialogue: Dialogue) -> bool:
+            return guard.switch(request, not guard.status(request, dialogue).active, dialogue).changed
+
+        self._begin(_("Guard"))
+        if await self.converse(toggle):
+            self.doctor.check_again()

@@ -12,7 +12,7 @@ from textual.widgets import Button
 
 from rocm_doctor.errors import Cancelled, DoctorError
 from rocm_doctor.i18n import N_, _
-from rocm_doctor.redaction import redact
+from rocm_doctor.redaction import redact_command
 from rocm_doctor.reports.lines import MARKS, Line, paragraph
 from rocm_doctor.text import printable
 from rocm_doctor.tui.dialogs import Confirm, Prompt
@@ -21,6 +21,7 @@ from rocm_doctor.tui.widgets import LinesView
 if TYPE_CHECKING:
     from rocm_doctor.diagnosis import Diagnosis
     from rocm_doctor.tui.app import DoctorApp
+    from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 
 T = TypeVar("T")
 
@@ -139,6 +140,35 @@ class Pane(Vertical):
         else:
             self.output.add([*paragraph(f"{MARKS['error']} {first}", tone="error"), *map(Line, rest)])
 
+    async def converse(self, workflow: "Callable[[Dialogue], T]") -> T:
+        """Run a workflow in a thread. A dialog names a system interpreter, so agreeing stands for --allow-system."""
+        from rocm_doctor.workflows.dialogue import Consent, Dialogue
+
+        def report(event: "Event") -> None:
+            self.call_later(self.show_event, event)
+
+        def ask(question: "Question") -> bool:
+            return self.confirm_from_thread(question.text, question.details or paragraph(question.text))
+
+        try:
+            return await self.on_machine(
+                lambda cancel: workflow(Dialogue(Consent(allow_system=True), report, ask, cancel))
+            )
+        finally:
+            drained = asyncio.Event()
+            if self.call_later(drained.set):  # So that what the caller shows comes after the events.
+                await drained.wait()
+
+    def show_event(self, event: "Event") -> None:
+        from rocm_doctor.workflows.dialogue import Diagnosed, Notice, Progress
+
+        if isinstance(event, Progress):
+            self.output.add([Line(event.message, "dim")])
+        elif isinstance(event, Notice):
+            self.output.add(event.lines)
+        elif isinstance(event, Diagnosed):
+            self.doctor.diagnosis = event.diagnosis
+
     def progress(self, message: str) -> None:
         """From a worker's thread."""
         self.call_later(lambda: self.output.add([Line(message, "dim")]))
@@ -158,6 +188,6 @@ class Pane(Vertical):
         return bool(answers.get())
 
     def copy(self, commands: Iterable[str]) -> None:
-        if text := printable(redact("\n".join(commands))):
+        if text := printable(redact_command("\n".join(commands))):
             self.app.copy_to_clipboard(text)
             self.notify(text, title=_("Copied"), markup=False)

@@ -11,15 +11,15 @@ from textual.widgets import OptionList, Static
 from rocm_doctor.diagnosis import Diagnosis
 from rocm_doctor.i18n import N_, _
 from rocm_doctor.pinning.exports import form_of, write_export
-from rocm_doctor.pinning.install import install, prepare_install
-from rocm_doctor.pinning.lines import choice_lines, installation_lines, pin_lines
+from rocm_doctor.pinning.install import InstallOptions
+from rocm_doctor.pinning.lines import pin_lines
 from rocm_doctor.pinning.pin import Pin, Wishes, make_pin
 from rocm_doctor.pinning.profiles import DEFAULT, profiles
-from rocm_doctor.repair.lines import plan_lines
 from rocm_doctor.reports.lines import Line
 from rocm_doctor.tui.diagnose import DiagnosePane
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
+from rocm_doctor.workflows.install import install
 
 
 class PinPane(Pane):
@@ -96,7 +96,8 @@ class PinPane(Pane):
         if (pin := self.pin) and (name := await self.prompt(_("Export"), hint, "requirements.txt")):
             path = Path(name).expanduser()
             if not path.exists() or await self.confirm(_("Replace this file?"), [Line(str(path))]):
-                await self.in_thread(lambda _cancel: write_export(pin, form_of(path), path, overwrite=True))
+                if copy := await self.in_thread(lambda _cancel: write_export(pin, form_of(path), path, overwrite=True)):
+                    self.output.add([Line(_("What it replaced is in {path}.").format(path=copy))])
                 self.notify(_("Wrote {path}").format(path=name), markup=False)
 
     def action_install(self) -> None:
@@ -108,17 +109,10 @@ class PinPane(Pane):
         if not (folder := await self.prompt(_("Install"), hint, "~/train-env")):
             return
         self.output.show([])
-        prepared = await self.in_thread(
-            lambda cancel: prepare_install(
-                app.request, Path(folder), wishes, mirrors=app.mirrors, progress=self.progress, cancel=cancel
-            )
-        )
-        question = _("Install this in {path}?").format(path=prepared.folder)
-        if not await self.confirm(question, [*choice_lines(prepared.pin), Line(), *plan_lines(prepared.plan)]):
-            self.output.add([Line(_("Nothing was changed."))])
-            return
-        result = await self.on_machine(lambda cancel: install(prepared, app.mirrors, self.progress, cancel))
-        self.output.add([Line(), *installation_lines(result)])
-        if await self.confirm(_("Examine the new environment from now on?"), [Line(result.folder)]):
+        options = InstallOptions(folder=Path(folder), pin=wishes, mirrors=app.mirrors)
+        result = await self.converse(lambda dialogue: install(app.request, options, dialogue))
+        if result.installed and await self.confirm(
+            _("Examine the new environment from now on?"), [Line(result.folder)]
+        ):
             app.main.query_one(DiagnosePane).examine(result.folder)
             app.action_open("diagnose")

@@ -12,14 +12,16 @@ from rocm_doctor.healing import sinking_errors
 from rocm_doctor.i18n import N_, _
 from rocm_doctor.recipe import list_recipes
 from rocm_doctor.reports.lines import Line, finding_lines, paragraph
-from rocm_doctor.smoke.events import PHASES, Event
+from rocm_doctor.smoke.events import PHASES
+from rocm_doctor.smoke.events import Event as SmokeProgress
 from rocm_doctor.smoke.lines import gate_lines, measurement_lines, verdict_lines
-from rocm_doctor.smoke.plan import PlannedRun, SmokeOptions, plan_smoke
+from rocm_doctor.smoke.plan import SmokeOptions
 from rocm_doctor.smoke.result import SmokeResult
-from rocm_doctor.smoke.runner import run_smoke
 from rocm_doctor.text import size
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
+from rocm_doctor.workflows.dialogue import Event
+from rocm_doctor.workflows.smoke import prove
 
 
 def result_lines(result: SmokeResult) -> Iterator[Line]:
@@ -99,7 +101,10 @@ class SmokePane(Pane):
     def action_start(self) -> None:
         self.start(self._run)
 
-    def show_event(self, event: Event) -> None:
+    def show_event(self, event: "Event") -> None:
+        if not isinstance(event, SmokeProgress):
+            super().show_event(event)
+            return
         phase = f"{event.recipe}: {_(PHASES[event.phase])}"
         if phase != self.phase:
             self.output.add([Line(phase, "dim")])
@@ -121,25 +126,10 @@ class SmokePane(Pane):
             if not await self.confirm(_("These errors will probably sink the run. Start anyway?"), said):
                 return
 
-        def may_download(run: PlannedRun) -> bool:
-            question = _("Download {what} to run {recipe}?").format(what=run.download_names, recipe=run.recipe.name)
-            return self.confirm_from_thread(_("Download"), paragraph(question))
-
-        def on_event(event: Event) -> None:
-            self.call_later(self.show_event, event)
-
         self.add_class("-run")
         self.output.show([])
         self.phase = ""
         self.enter()
-        result = await self.on_machine(
-            lambda cancel: run_smoke(
-                plan_smoke(diagnosis, options),
-                diagnosis,
-                may_download,
-                on_event,
-                cancel=cancel,
-                env=self.doctor.env,
-            )
-        )
-        self.call_later(self.output.show, result_lines(result))  # After the events that are still queued.
+        request, mirrors = self.doctor.request, self.doctor.mirrors
+        result = await self.converse(lambda dialogue: prove(request, diagnosis, options, mirrors, dialogue))
+        self.output.show(result_lines(result))

@@ -11,9 +11,10 @@ import msgspec
 import pytest
 
 from rocm_doctor import process
+from rocm_doctor.environment import interpreter
+from rocm_doctor.environment.host import Host
 from rocm_doctor.errors import InputError
-from rocm_doctor.host import Host
-from rocm_doctor.probes import interpreter, rocm
+from rocm_doctor.probes import rocm
 from rocm_doctor.reports.json import to_json
 from rocm_doctor.snapshot_file import load_snapshot
 from tests.command import DOCTOR, doctor, document
@@ -85,7 +86,7 @@ def test_a_snapshot_is_redacted_and_gives_the_same_report_elsewhere(environment,
     assert str(tmp_path / "home") not in (tmp_path / "s.json").read_text()
     report = document("check", *asked, env=here)
     assert report["findings"][0]["fix"]["commands"] == [
-        "rocm-doctor fix torch-cuda-build --gpu gfx942 --python ~/'my env'/bin/python"
+        "rocm-doctor fix --only torch-cuda-build --gpu gfx942 --python ~/'my env'/bin/python"
     ]
     assert document("check", "--from", tmp_path / "s.json", env={"HOME": "/elsewhere"}) == report
 

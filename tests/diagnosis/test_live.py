@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from rocm_doctor.host import Host
+from rocm_doctor.environment.host import Host
 from rocm_doctor.probes import live
 from rocm_doctor.probes.live import compute_steps, run_steps
 from tests.diagnosis.trees import write

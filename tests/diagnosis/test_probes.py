@@ -5,12 +5,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rocm_doctor.environment.host import Host
+from rocm_doctor.environment.target import find_target
 from rocm_doctor.errors import InputError
-from rocm_doctor.host import Host
 from rocm_doctor.probes import take_snapshot
 from rocm_doctor.probes.torch_build import parse_version_file
 from rocm_doctor.reports.json import to_json
-from rocm_doctor.target import find_target
 from tests.diagnosis.trees import DESKTOP, NODES, SITE, FolderHost, card, distribution, library, snapshot_of, write
 from tests.machines import diagnosis_of
 

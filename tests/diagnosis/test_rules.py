@@ -223,6 +223,8 @@ CASES = [
     case("own-kernel", {}, workspace={"kernels": {"python3": "/usr", "mine": "/srv/venv"}}),
     case("use-rocm", {"use-rocm-no-effect": NOTE}, env={"USE_ROCM": "1"}),
     case("vllm-pin", {"vllm-torch-replaced": W}, add=[package("vllm", "0.11.0", "torch==2.9.1")]),
+    case("guard-holds", {}, workspace={"guard": ("torch==2.13.0+rocm7.2", "triton<0", "torchvision==0.28.0+rocm7.2")}),
+    case("guard-breached", {"guard-breached": W}, workspace={"guard": ("torch==2.12.0+rocm7.2",)}),
     case("vllm-content", {}, add=[package("vllm", "0.30.0", "torch==2.13.0")]),
     case("llamafactory", {"llamafactory-conflict": W}, add=[package("llamafactory", "0.9.5", "peft<=0.18.1")]),
 ]

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from rocm_doctor.host import Host
+from rocm_doctor.environment.host import Host
 from rocm_doctor.probes import take_snapshot
 from rocm_doctor.process import Outcome
 

@@ -27,6 +27,11 @@ ASKED = ">>> torch.cuda.is_available()\nFalse"
 FAULT = "Memory access fault by GPU node-2 (Agent handle: 0x55aa) on address 0x7f00. Reason: Unknown."
 
 FIRST_CAUSES = {
+    "guard-refused": [
+        "    The user requested torch==2.16.0\n    The user requested (constraint) torch==2.13.0+rocm7.2",
+        "error: No solution found when resolving dependencies\n"
+        "  cause: you require triton<0, which does not allow any versions",
+    ],
     "no-amd-gpu": [
         "WARNING: No AMD GPUs specified",
         "01:00.0 VGA compatible controller: NVIDIA GP106\nROCk module is NOT loaded",

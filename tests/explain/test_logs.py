@@ -163,7 +163,7 @@ def test_the_machine_does_not_overrule_a_conclusive_log():
 
 def test_the_machines_fix_is_the_next_command():
     snapshot = machine(add=[extension("torchvision", "0.28.0+cu130", "cuda")])
-    assert explain_text(NMS, diagnosis_of(snapshot)).next_command == "rocm-doctor fix torchvision-mismatch"
+    assert explain_text(NMS, diagnosis_of(snapshot)).next_command == "rocm-doctor fix --only torchvision-mismatch"
 
 
 def test_another_missing_package_confirms_nothing():

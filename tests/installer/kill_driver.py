@@ -14,11 +14,16 @@ import sys
 import time
 from pathlib import Path
 
-from rocm_doctor.installer.state import interrupted
-from rocm_doctor.installer.transaction import transaction
-from rocm_doctor.repair import history
+from rocm_doctor.changes.action import Moves
+from rocm_doctor.changes.actions.user_file import WriteFile
+from rocm_doctor.changes.store import interrupted
+from rocm_doctor.changes.transaction import transaction
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.workflows import undo
+from rocm_doctor.workflows.dialogue import Consent, Dialogue
 from tests.installer.stand_ins import doctor, tree
 
+AGREED = Dialogue(Consent(yes=True))
 FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "shutil.copyfile", "os.chmod"}
 
 
@@ -66,34 +71,52 @@ def journal_write(event, arguments):
     return event == "os.rename" and os.path.basename(arguments[1]) in ("journal.json", "unfinished")
 
 
-def small_change(prefix):
-    with transaction(str(prefix), "test") as current:
-        (current.stage / "new/deep").mkdir(parents=True)
-        (current.stage / "new/deep/file").write_text("new")
-        current.swap([prefix / "folder", prefix / "gone"], {prefix / "folder": current.stage / "new"})
-        current.write({prefix / "file": "second round"})
+class SwapFolder:
+    def stage(self, environment, stage):
+        (stage / "new/deep").mkdir(parents=True)
+        (stage / "new/deep/file").write_text("new")
+        return Moves([environment.prefix / "gone"], {environment.prefix / "folder": stage / "new"})
+
+    def failure(self, environment):
+        return None
+
+
+def small_change(environment):
+    with transaction(environment, "test") as current:
+        current.apply([SwapFolder()])
+        current.apply([WriteFile(environment.prefix / "file", "second round")])
+
+
+def take_back(environment):
+    return undo.undo(environment, None, "refuse", AGREED)
+
+
+def contents(prefix):
+    """The mark names a folder whose name is random."""
+    return {path: entry for path, entry in tree(prefix).items() if path != ".rocm-doctor.json"}
 
 
 def main(scenario, crossing, prefix, *words):
     prefix = Path(prefix)
-    python = history.interpreter(str(prefix))
+    python = Environment.find(prefix)
+    Environment.afresh = (lambda self: self) if not words else Environment.afresh  # Saves a process for each kill.
     if crossing == "exdev":
         separate_file_systems(prefix)
-    change = (lambda: doctor(*words)) if words else (lambda: small_change(prefix))
+    change = (lambda: doctor(*words)) if words else (lambda: small_change(python))
     old, began = tree(prefix), time.monotonic()
     killed(change)
-    seconds, new = time.monotonic() - began, tree(prefix)
-    history.undo(python)
+    seconds, new = time.monotonic() - began, contents(prefix)
+    take_back(python)
     assert old == tree(prefix) != new
 
     def state_after_recovery():
-        reported = interrupted(str(prefix))
-        assert reported or tree(prefix) in (old, new), "half a change that a reading command would not report"
-        history.recover(str(prefix))
-        found = "old" if tree(prefix) == old else "new" if tree(prefix) == new else "mixed"
-        history.undo(python)
+        reported = interrupted(python)
+        assert reported or contents(prefix) in (old, new), "half a change that a reading command would not report"
+        undo.recover(python, AGREED)
+        found = "old" if tree(prefix) == old else "new" if contents(prefix) == new else "mixed"
+        take_back(python)
         assert tree(prefix) == old
-        history.prune(str(prefix))
+        undo.prune(python, 0, AGREED)
         return f"{found}, recovered" if reported else found
 
     states = []
@@ -105,7 +128,7 @@ def main(scenario, crossing, prefix, *words):
         for at in itertools.count():
             if scenario == "undo":
                 change()
-            work = (lambda: history.undo(python)) if scenario == "undo" else change
+            work = (lambda: take_back(python)) if scenario == "undo" else change
             cut_short = killed(work, at=at, counts=journal_write if words else any_operation)
             states.append(state_after_recovery())
             if not cut_short:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import venv
@@ -167,6 +168,25 @@ def uv(*words, check=True, **options):
     return subprocess.run([find_uv_bin(), *map(str, words)], check=check, capture_output=True, text=True, **options)
 
 
+_KILLED = """
+import itertools, os, signal, sys
+at, moves = int(sys.argv.pop(1)), itertools.count()
+def kill(event, arguments):
+    if event == "os.rename" and next(moves) == at:
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(kill)
+from rocm_doctor.cli import main
+main()
+"""
+
+
+def killed_at(rename, *words):
+    """Run the command line in a child, and kill it before its rename of that number. False if it finished first."""
+    run = subprocess.run([sys.executable, "-B", "-c", _KILLED, str(rename), *map(str, words)], capture_output=True)
+    assert run.returncode != 3, run.stderr.decode()
+    return run.returncode < 0
+
+
 def tree(folder):
     """Every path with its mode and bytes, bytecode caches aside."""
     return {
@@ -241,6 +261,16 @@ class Environment:
     def pip(self, *words):
         command = [self.python, self.world.pip, *map(str, words), "--disable-pip-version-check"]
         return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    def with_pip(self):
+        """The real pip, as a package of the environment."""
+        for source in self.world.pip.parent.iterdir():
+            shutil.copytree(source, self.site / source.name, copy_function=os.link)
+        return self
+
+    def script(self, code, **variables):
+        """What a Python that nobody activated prints."""
+        return subprocess.check_output([self.python, "-c", code], env=os.environ | variables, text=True).strip()
 
     def shell(self, script):
         command = ["sh", "-c", f'. "$1/bin/activate" && {script}', "sh", self.folder]

@@ -9,12 +9,12 @@ import pytest
 
 from rocm_doctor.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.engine import judge
+from rocm_doctor.environment.environment import Environment
 from rocm_doctor.errors import Cancelled, DoctorError
 from rocm_doctor.installer.mirrors import Mirrors
-from rocm_doctor.installer.transaction import locked
 from rocm_doctor.pinning.machine import holding_only
-from rocm_doctor.repair.apply import apply_plan
-from rocm_doctor.repair.plan import make_plan
+from rocm_doctor.workflows.dialogue import Consent, Dialogue
+from rocm_doctor.workflows.fix import FixOptions, fix
 from tests.installer.stand_ins import (
     CUDA_TORCH,
     GOOD_STACK,
@@ -36,9 +36,9 @@ def moved(run):
     return {change["name"]: change["new"] for plan in run.json["plans"] for change in plan["changes"]}
 
 
-def diagnosed(env):
+def converse(env, **dialogue):
     request = Request(python=str(env.folder), static=True, gpus=("gfx942",))
-    return request, diagnose(request)
+    return fix(request, FixOptions(mirrors=Mirrors(torch_index=str(env.world.wheelhouse))), Dialogue(**dialogue))[0]
 
 
 def test_cuda_torch_becomes_rocm_torch_and_undo_restores_every_byte(environment, monkeypatch):
@@ -164,11 +164,14 @@ def test_a_bystander_is_named_and_its_pin_is_broken_only_with_consent(environmen
     assert (env.versions()["transformers"], env.versions()["vllm"]) == ("5.20.0", "0.11.0")
 
 
-def test_consent_is_asked_one_by_one_at_a_terminal(environment, monkeypatch):
+def test_consent_is_asked_one_by_one_at_a_terminal_and_the_guard_is_offered(environment, monkeypatch):
     env, questions = environment(*ROCM_TORCH, *OLD_STACK, "vllm==0.11.0"), []
+    monkeypatch.setattr("rocm_doctor.cli.output.interactive", lambda: True)
     monkeypatch.setattr("rocm_doctor.cli.output.confirm", lambda question: questions.append(question) or True)
-    assert env.fix().status == 0
-    assert "vllm 0.11.0" in questions[0] and questions[1:] == ["Apply this?"]
+    run = env.fix()
+    assert run.status == 0 and "vllm 0.11.0" in run.err
+    assert questions == ["Do it?", "Apply this?", "Turn the guard on?"]
+    assert env.pip("install", "torch==2.16.0").returncode == 1
 
 
 def test_what_a_repair_uncovers_is_repaired_in_the_same_transaction(environment):
@@ -202,8 +205,8 @@ def test_a_fix_that_causes_an_error_is_rolled_back(environment, monkeypatch):
     env = environment(*ROCM_TORCH, *OLD_STACK)
     before = tree(env.folder)
 
-    def with_peft_lost(request, env=None):
-        case = diagnose(request, env).case
+    def with_peft_lost(request, cancel):
+        case = diagnose(request).case
         if case.packages["transformers"].version != "4.57.6":
             case = holding_only(case, case.packages.keys() - {"peft"})
         return Diagnosis(case, judge(case))
@@ -293,11 +296,9 @@ def test_a_package_outside_the_environment_is_never_removed(environment):
 
 def test_a_system_interpreter_needs_allow_system(environment, monkeypatch):
     env = environment(*ROCM_TORCH, *OLD_STACK)
-    monkeypatch.setattr("rocm_doctor.installer.transaction.is_system", lambda python: True)
+    monkeypatch.setattr(Environment, "is_system", True)
     assert env.fix("--yes", "--json").json["go_ahead"].endswith("--allow-system")
-    request, diagnosis = diagnosed(env)
-    with pytest.raises(DoctorError, match="--allow-system"):
-        apply_plan(make_plan(diagnosis), diagnosis, request)
+    assert converse(env, ask=lambda question: True).status == "refused"
     assert env.fix("--yes", "--allow-system").status == 0
 
 
@@ -324,33 +325,28 @@ def test_the_fix_of_a_note_is_applied_only_when_named(environment, monkeypatch):
     assert env.fix("gfx-override-harmful", "--yes", "--json", gpu="gfx1101").json["status"] == "applied"
 
 
-def test_cancelling_after_the_swap_rolls_back(environment, world):
+def test_cancelling_after_the_swap_rolls_back(environment):
     env, cancel = environment(*CUDA_TORCH, *OLD_STACK), threading.Event()
-    before, mirrors = tree(env.folder), Mirrors(torch_index=str(world.wheelhouse))
-    request, diagnosis = diagnosed(env)
-    plan = make_plan(diagnosis, mirrors=mirrors)
+    before = tree(env.folder)
 
-    def progress(message):
+    def on_event(event):
         if env.versions()["torch"] == ROCM:
             cancel.set()
 
     with pytest.raises(Cancelled):
-        apply_plan(plan, diagnosis, request, mirrors=mirrors, progress=progress, cancel=cancel)
+        converse(env, consent=Consent(yes=True), on_event=on_event, cancel=cancel)
     assert tree(env.folder) == before
 
 
 def test_a_stale_plan_is_refused(environment):
     env = environment(*ROCM_TORCH, *OLD_STACK)
-    request, diagnosis = diagnosed(env)
-    plan = make_plan(diagnosis)
-    env.add("vllm==0.11.0")
     with pytest.raises(DoctorError, match="changed since it was examined"):
-        apply_plan(plan, diagnosis, request)
+        converse(env, ask=lambda question: env.add("vllm==0.11.0"))
 
 
 def test_two_runs_exclude_each_other(environment):
     env = environment(*ROCM_TORCH, *OLD_STACK)
-    with locked(str(env.folder)):
+    with Environment.find(env.folder).lock():
         assert "Another rocm-doctor" in env.fix("--yes").err
 
 

@@ -1,18 +1,14 @@
-"""The guard under the real pip and uv, the activation block, and the settings passed on to uv."""
+"""The guard under the real pip and uv, and the settings passed on to uv."""
 
 import os
 import shlex
-import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from uv import find_uv_bin
 
+from rocm_doctor.environment.installers import read_installer_settings
 from rocm_doctor.errors import InputError
-from rocm_doctor.installer.mirrors import Mirrors, pip_settings, uv_environment
-from rocm_doctor.repair.activation import files_storing, stored_variables
-from rocm_doctor.snapshot import Interpreter
+from rocm_doctor.installer.mirrors import Mirrors, uv_variables
 from tests.installer.stand_ins import CUDA_TORCH, GOOD_STACK, MULTI_ARCH, ROCM, ROCM_TORCH, needs_multi_arch, tree
 
 
@@ -48,10 +44,10 @@ def test_off_and_undo_both_lift_it(environment):
 def test_it_keeps_the_constraints_and_settings_that_were_there(environment, tmp_path):
     env = environment(*ROCM_TORCH, *GOOD_STACK)
     (tmp_path / "own.txt").write_text("peft<0.20\n")
-    (env.folder / "pip.conf").write_text(f"[global]\nconstraint = {tmp_path / 'own.txt'}\nretries = 1\n")
+    (env.folder / "pip.conf").write_text(settings := f"[global]\n# mine\nconstraint = {tmp_path / 'own.txt'}\n")
     env.run("guard", "--yes")
     assert env.pip("install", "peft>=0.22").returncode == 1
-    assert pip_settings(str(env.folder))["retries"] == "1"
+    assert (env.folder / "pip.conf").read_text() == settings
 
 
 @needs_multi_arch
@@ -69,20 +65,6 @@ def test_a_wrong_torch_is_not_guarded(environment):
     assert "no working torch" in environment(*CUDA_TORCH).run("guard", "--yes", "--gpu", "gfx942").err
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12))
-def test_any_value_survives_conda_activation_and_deactivation(tmp_path_factory, value):
-    python = Interpreter(executable="python", prefix=str(tmp_path_factory.mktemp("conda")), kind="conda")
-    files = files_storing(python, {"SET": value, "UNSET": None})
-    for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
-    assert stored_variables(python) == {"SET": value, "UNSET": None}
-    show = 'printf "%s|%s|" "${SET-none}" "${UNSET-none}"'
-    command = ["sh", "-uc", f'. "$1"; {show}; . "$2"; {show}', "sh", *files]
-    assert subprocess.check_output(command, env=os.environ | {"UNSET": "old"}).decode() == f"{value}|none|none|old|"
-    assert set(files_storing(python, {}).values()) == {None}
-
-
 def test_pip_settings_reach_uv(tmp_path, monkeypatch):
     for name in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"):
         monkeypatch.delenv(name)
@@ -96,15 +78,18 @@ def test_pip_settings_reach_uv(tmp_path, monkeypatch):
     (tmp_path / "pip.conf").write_text("[global]\nindex-url = https://site.invalid/simple\n")
     monkeypatch.setenv("PIP_CERT", "/variable.pem")
     monkeypatch.setenv("UV_TORCH_BACKEND", "cpu")
-    env = uv_environment(pip_settings(str(tmp_path)), Mirrors(), tmp_path)
+    env = uv_variables(read_installer_settings(tmp_path, os.environ), Mirrors(), tmp_path)
     assert env["UV_DEFAULT_INDEX"] == "https://site.invalid/simple"
     assert env["UV_INDEX"] == "https://a.invalid/%2B https://b.invalid/"
     assert (env["UV_FIND_LINKS"], env["UV_INSECURE_HOST"]) == (tmp_path.as_uri(), "user.invalid")
     assert (env["SSL_CERT_FILE"], env["HTTPS_PROXY"]) == ("/variable.pem", "http://proxy.invalid:3128")
     assert "UV_TORCH_BACKEND" not in env
     option = Mirrors(index_url="https://option.invalid/")
-    assert uv_environment(pip_settings(str(tmp_path)), option, tmp_path)["UV_DEFAULT_INDEX"] == option.index_url
+    assert (
+        uv_variables(read_installer_settings(tmp_path, os.environ), option, tmp_path)["UV_DEFAULT_INDEX"]
+        == option.index_url
+    )
 
     user.write_text("index-url = no section\n")
     with pytest.raises(InputError, match=r"pip\.conf"):
-        pip_settings(str(tmp_path))
+        read_installer_settings(tmp_path, os.environ)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from rocm_doctor.installer.state import state_folder
 from tests.installer.stand_ins import (
     CUDA_TORCH,
     MULTI_ARCH,
@@ -171,7 +170,7 @@ def test_a_failed_install_leaves_nothing(world, tmp_path, monkeypatch):
 def test_install_starts_afresh_where_a_half_installed_folder_was_deleted(world, tmp_path):
     folder = tmp_path / "new"
     install(world, folder, "--yes", "--driver", "6.4")
-    Path(state_folder(str(folder)), "unfinished").write_text("1")
+    next(Path(os.environ["XDG_STATE_HOME"]).rglob("1")).with_name("unfinished").write_text("1")
     shutil.rmtree(folder)
     assert install(world, folder, "--yes", "--driver", "6.4").status == 0
 
@@ -180,7 +179,7 @@ def test_install_refuses_a_folder_in_use_and_a_small_disk(world, environment, tm
     (tmp_path / "notes").write_text("")
     assert install(world, tmp_path, "--yes").status == 2
     assert "has a torch already" in install(world, environment(*CUDA_TORCH).folder, "--yes").err
-    monkeypatch.setattr("rocm_doctor.repair.executor.UNPACKED_PER_DOWNLOADED", 1 << 50)
+    monkeypatch.setattr("rocm_doctor.repair.actions.UNPACKED_PER_DOWNLOADED", 1 << 50)
     assert "Not enough disk space" in install(world, tmp_path / "new", "--yes").err
     assert not (tmp_path / "new").exists()
 

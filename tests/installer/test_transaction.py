@@ -7,18 +7,20 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
 
-from rocm_doctor.errors import DoctorError, InputError
-from rocm_doctor.installer import journal, trees
-from rocm_doctor.installer.records import owned_entries
-from rocm_doctor.installer.state import interrupted, state_folder
-from rocm_doctor.installer.transaction import ChangedSince, transaction
-from rocm_doctor.repair import history
-from rocm_doctor.snapshot import Package
-from tests.installer.kill_driver import separate_file_systems, small_change
+from rocm_doctor.changes.actions.user_file import WriteFile
+from rocm_doctor.changes.store import Store, interrupted
+from rocm_doctor.changes.transaction import transaction
+from rocm_doctor.environment import trees
+from rocm_doctor.environment.distributions import Distribution, owned_entries
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.errors import DoctorError
+from rocm_doctor.workflows.undo import recover
+from tests.installer.kill_driver import AGREED, separate_file_systems, small_change
 from tests.installer.stand_ins import OLD_STACK, ROCM_TORCH, doctor, tree
 
 HERE = Path(__file__).parent
@@ -34,6 +36,7 @@ def small(environment):
     (env.folder / "folder/link").symlink_to("nowhere")
     (env.folder / "gone").write_text("old")
     (env.folder / "file").write_text("old")
+    env.value = Environment.find(env.folder)
     return env
 
 
@@ -52,8 +55,8 @@ def drive(*words):
 
 def cut_short(env):
     """Leave `small_change` half done, as a kill would."""
-    small_change(env.folder)
-    Path(state_folder(str(env.folder)), "unfinished").write_text("1")
+    small_change(env.value)
+    Store.of(env.value).begin(1)
 
 
 @CROSSINGS
@@ -87,13 +90,12 @@ def test_a_full_disk_at_any_write_leaves_the_old_state(small, exdev, monkeypatch
             flush(path)
 
         monkeypatch.setattr(trees, "flush", flush_or_fail)
-        monkeypatch.setattr(journal, "flush", flush_or_fail)
         try:
-            small_change(small.folder)
+            small_change(small.value)
             break
         except DoctorError as error:
             assert "No space left" in str(error)
-        history.recover(str(small.folder))
+        recover(small.value, AGREED)
         assert tree(small.folder) == before
     assert failing > 20
 
@@ -108,7 +110,7 @@ def test_a_copy_is_verified_before_the_original_is_deleted(small, exdev, monkeyp
 
     monkeypatch.setattr(shutil, "copyfile", garble)
     with pytest.raises(DoctorError, match="differs from the original"):
-        small_change(small.folder)
+        small_change(small.value)
     assert tree(small.folder) == before
 
 
@@ -116,32 +118,33 @@ def test_a_copy_needs_free_space(small, exdev, monkeypatch):
     before, full = tree(small.folder), shutil.disk_usage("/")._replace(free=0)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: full)
     with pytest.raises(DoctorError, match="Not enough disk space"):
-        small_change(small.folder)
+        small_change(small.value)
     assert tree(small.folder) == before
 
 
 def test_ctrl_c_rolls_back(small):
     before = tree(small.folder)
-    with pytest.raises(KeyboardInterrupt), transaction(str(small.folder), "test") as current:
-        current.write({small.folder / "file": "new"})
-        assert not interrupted(str(small.folder)), "it is still running"
+    with pytest.raises(KeyboardInterrupt), transaction(small.value, "test") as current:
+        current.apply([WriteFile(small.folder / "file", "new")])
+        assert not interrupted(small.value), "it is still running"
         raise KeyboardInterrupt
     assert tree(small.folder) == before
 
 
-def test_a_reading_command_reports_a_half_done_change_and_a_changing_one_restores(small):
+def test_a_reading_command_reports_a_half_done_change_and_one_with_consent_restores(small):
     before = tree(small.folder)
     cut_short(small)
     half = tree(small.folder)
     for words in (["history"], ["guard", "--status"], ["pin", "--offline", "--gpu", "gfx942"]):
         assert "cut short" in small.run(*words).err
     assert "cut short" in small.fix("--dry-run").err
+    assert small.fix("--json").json["status"] == "refused"
     assert tree(small.folder) == half
-    assert small.fix("--json").json["recovered"] == 1
+    assert small.fix("--json", "--yes", "--only", "numpy-abi").json["recovered"] == 1
     assert tree(small.folder) == before
 
 
-@pytest.mark.parametrize("prepare", [lambda env: small_change(env.folder), cut_short])
+@pytest.mark.parametrize("prepare", [lambda env: small_change(env.value), cut_short])
 @pytest.mark.parametrize("path", ["folder/deep/file", "folder/added", "gone"])
 def test_later_changes_are_never_overwritten(small, prepare, path):
     before = tree(small.folder)
@@ -158,23 +161,25 @@ def test_later_changes_are_never_overwritten(small, prepare, path):
 
 
 def test_bytecode_is_no_later_change(small):
-    small_change(small.folder)
+    small_change(small.value)
     (small.folder / "folder/__pycache__").mkdir()
     (small.folder / "folder/__pycache__/x.pyc").write_text("")
     assert small.run("undo", "--yes").status == 0
 
 
 def test_undo_refuses_a_damaged_kept_copy(small):
-    small_change(small.folder)
-    Path(state_folder(str(small.folder)), "1/kept/0/inner/tool").write_text("rot")
-    with pytest.raises(ChangedSince, match="missing or damaged"):
-        history.undo(history.interpreter(str(small.folder)))
+    small_change(small.value)
+    next(Store.of(small.value).folder.rglob("tool")).write_text("rot")
+    after = tree(small.folder)
+    for force in ([], ["--force"]):
+        assert "missing or damaged" in small.run("undo", "--yes", *force).err
+    assert tree(small.folder) == after
 
 
 def test_history_lists_and_prunes(small):
     for text in ("a", "b", "c"):
-        with transaction(str(small.folder), "test") as current:
-            current.write({small.folder / "file": text})
+        with transaction(small.value, "test") as current:
+            current.apply([WriteFile(small.folder / "file", text)])
     assert small.run("undo").status == 1
     assert small.run("undo", "--yes", "1").status == 1, "a later change lies on top of it"
     assert small.run("undo", "--yes", "9").status == 2
@@ -189,14 +194,14 @@ def test_history_lists_and_prunes(small):
 
 
 def test_a_version_1_journal_can_be_undone_and_a_newer_one_is_refused(small):
-    folder = Path(state_folder(str(small.folder)), "1")
+    checksum = zlib.crc32(os.fsencode(small.folder))
+    folder = Path(os.environ["XDG_STATE_HOME"], f"rocm-doctor/environments/{small.folder.name}-{checksum:08x}/1")
     (folder / "kept").mkdir(parents=True)
     (folder / "kept/0").write_text("old")
     (small.folder / "file").write_text("new")
     text = (HERE / "journal-v1.json").read_text().replace("/srv/venv", str(small.folder))
     (folder / "journal.json").write_text(text.replace('"version": 1', '"version": 2'))
-    with pytest.raises(InputError, match="newer rocm-doctor"):
-        history.history(str(small.folder))
+    assert "newer rocm-doctor" in small.run("undo", "--yes").err
     (folder / "journal.json").write_text(text[:40])
     assert small.run("undo", "--yes").status == 2
     (folder / "journal.json").write_text(text)
@@ -215,18 +220,9 @@ def test_only_what_a_package_owns_is_moved(tmp_path):
             Path(os.path.normpath(site / name)).parent.mkdir(parents=True, exist_ok=True)
             (site / name).write_text("")
     (tmp_path.parent / "outside").write_text("")
-    packages = [Package(name=name, version="1", location=str(site), info=f"{name}-1.dist-info") for name in files]
+    packages = [Distribution(name, "1", site / f"{name}-1.dist-info") for name in files]
     for package in packages:
-        (site / package.info).mkdir()
-        (site / package.info / "RECORD").write_text("".join(f"{name},,\n" for name in files[package.name]))
-    found = {os.path.relpath(path, site) for path in owned_entries(packages[:1], packages)}
+        package.record.mkdir()
+        (package.record / "RECORD").write_text("".join(f"{name},,\n" for name in files[package.name]))
+    found = {os.path.relpath(path, site) for path in owned_entries(packages[:1], packages[1:])}
     assert found == {"a", "a-1.dist-info", "space/a", "edited/x.py", "../../../bin/a"}
-
-
-def test_asking_about_an_interruption_imports_nothing_heavy():
-    script = (
-        "import sys, rocm_doctor; known = set(sys.modules)\n"
-        "import rocm_doctor.installer.state; print(*set(sys.modules) - known)"
-    )
-    added = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert set(added) <= {"rocm_doctor.installer", "rocm_doctor.installer.state", "fcntl", "zlib"}

@@ -8,9 +8,10 @@ ROOT = Path(__file__).parents[2]
 # A part may import its own modules and those of earlier parts.
 ORDER = [
     "errors", "i18n", "text", "versions", "family", "redaction", "recipes", "process", "findings", "snapshot",
-    "snapshot_file", "tables", "checkpoint", "goal", "recipe", "devices", "case", "host", "target", "probes", "rules",
+    "snapshot_file", "tables", "checkpoint", "goal", "recipe", "devices", "case",
+    "environment", "changes", "probes", "rules",
     "pages", "layers", "engine", "matrix", "healing", "reports", "tutorials", "diagnosis", "comparison", "logs",
-    "installer", "repair", "pinning", "smoke", "api", "tui", "cli", "notebook", "__init__", "__main__",
+    "installer", "repair", "pinning", "smoke", "workflows", "api", "tui", "cli", "notebook", "__init__", "__main__",
 ]  # fmt: skip
 TOUCH_THE_MACHINE = {"os", "pathlib", "subprocess", "shutil", "socket", "time", "psutil", "urllib", "datetime"}
 
@@ -52,12 +53,12 @@ def test_each_library_stays_where_it_belongs():
 def test_rules_cannot_reach_the_machine():
     used = {module for _file, part, module in IMPORTS if part == "rules"}
     assert {module for module in used if module.split(".")[0] in TOUCH_THE_MACHINE} == set()
-    assert {module for module in used if module.split(".")[1:2] in (["host"], ["probes"], ["process"])} == set()
+    assert {module for module in used if module.split(".")[1:2] in (["environment"], ["probes"], ["process"])} == set()
 
 
 def test_torch_is_imported_only_by_code_that_runs_in_the_examined_interpreter():
     def is_child(file):
-        return file.startswith(("recipes/trainer/", "rocm_doctor/probes/child/"))
+        return file.startswith(("recipes/trainer/", "rocm_doctor/probes/child/", "rocm_doctor/environment/child/"))
 
     assert all(is_child(file) for file, _part, module in IMPORTS if module.split(".")[0] in ("torch", "transformers"))
     assert not [file for file, _part, module in IMPORTS if is_child(file) and module.startswith("rocm_doctor")]

@@ -77,12 +77,12 @@ def quick_recipe(tmp_path):
 
 
 @pytest.fixture
-def smoke(cpu_machine, quick_recipe):
+def smoke(cpu_machine, quick_recipe, monkeypatch):
     def run(*faults, diagnosis=cpu_machine, download=False, on_event=lambda event: None, cancel=None, **options):
         if "recipe" not in options:
             options["recipe"] = quick_recipe()
         plan = plan_smoke(diagnosis, SmokeOptions(**options))
-        env = os.environ | {"FAULTS": " ".join(faults)}
-        return run_smoke(plan, diagnosis, lambda run: download, on_event, cancel, env)
+        monkeypatch.setenv("FAULTS", " ".join(faults))
+        return run_smoke(plan, diagnosis, lambda run: download, on_event, cancel)
 
     return run

@@ -2,9 +2,9 @@
 
 import math
 
+from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.errors import Cancelled
 from rocm_doctor.i18n import _
-from rocm_doctor.installer.journal import Change
 from rocm_doctor.repair.plan import Plan, PlannedFix
 from rocm_doctor.smoke.events import Event
 from rocm_doctor.smoke.gates import Gate
@@ -29,16 +29,16 @@ LOG = "Traceback (most recent call last):\nRuntimeError: operator torchvision::n
 def stage(monkeypatch, finish_smoke, snapshot=CLOUD_IMAGE):
     """The smoke run trains until the event `finish_smoke` is set."""
 
-    def plan(diagnosis, ids, *_rest):
+    def plan(_uv, diagnosis, ids, *_rest):
         fixes = [PlannedFix(f.id, f.fix.summary, ()) for f in diagnosis.report.findings if f.id in ids]
         changes = [
             ("bitsandbytes", "0.48.2", "0.50.2"),
             ("transformers", "4.57.6", "5.27.1"),
             ("typer", None, "0.2"),
         ]
-        return Plan(fixes=tuple(fixes), changes=tuple(Change(*change) for change in changes))
+        return Plan(fixes=tuple(fixes), changes=tuple(PackageChange(*change) for change in changes))
 
-    def smoke(_plan, _diagnosis, _may_download, on_event, cancel, env):
+    def smoke(_plan, _diagnosis, _may_download, on_event, cancel):
         on_event(Event(recipe="gemma4-tiny", phase="train", done=120, total=200, losses=LOSSES, seconds_left=9))
         while not finish_smoke.wait(0.01):
             if cancel.is_set():
@@ -50,5 +50,5 @@ def stage(monkeypatch, finish_smoke, snapshot=CLOUD_IMAGE):
         )  # fmt: skip
 
     monkeypatch.setattr("rocm_doctor.diagnosis.diagnose", lambda *_arguments: diagnosis_of(snapshot))
-    monkeypatch.setattr("rocm_doctor.tui.fix.make_plan", plan)
-    monkeypatch.setattr("rocm_doctor.tui.smoke.run_smoke", smoke)
+    monkeypatch.setattr("rocm_doctor.workflows.fix.make_plan", plan)
+    monkeypatch.setattr("rocm_doctor.workflows.smoke.run_smoke", smoke)

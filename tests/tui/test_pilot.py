@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 from textual.events import Paste
 
-from rocm_doctor.installer.transaction import Transaction
+from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.reports.json import to_json
 from rocm_doctor.snapshot_file import load_snapshot
 from tests.installer.conftest import environment, only_stand_in_indexes, world  # noqa: F401
@@ -36,10 +36,26 @@ async def test_a_whole_fix_and_its_undo(old):
         await user.press("enter", "n")
         assert tree(old.folder) == before
         await user.press("a", "y")
-        assert "✓  transformers-too-old" in user.screen
+        assert "Turn the guard on?" in user.screen
+        await user.press("n")
+        assert "-  transformers-too-old" in user.screen, "no tick, since --static imported nothing"
         assert old.versions()["transformers"].startswith("5.")
-        await user.press("u", "y")
+        await user.press("u")
+        assert "~ transformers     5.20.0 → 4.57.6" in user.screen
+        await user.press("y")
         assert "[x] transformers-too-old" in user.screen
+    assert tree(old.folder) == before
+
+
+async def test_the_guard_is_turned_on_and_off(old):
+    before = tree(old.folder)
+    async with repairing(old) as user:
+        await user.press("2", "g", "y")
+        assert "✓ The guard is on" in user.screen
+        assert old.pip("install", "torch==2.16.0").returncode == 1
+        await user.press("g")
+        assert "Lift the guard?" in user.screen
+        await user.press("y")
     assert tree(old.folder) == before
 
 
@@ -61,14 +77,14 @@ async def test_a_system_interpreter_is_named_as_such_before_the_plan(monkeypatch
 
 
 async def test_quitting_during_a_fix_rolls_it_back(old, monkeypatch):
-    before, swapped, swap = tree(old.folder), threading.Event(), Transaction.swap
+    before, swapped, swap = tree(old.folder), threading.Event(), Transaction.apply
 
-    def swap_then_wait_for_the_quit(self, gone, arriving, cancel):
-        swap(self, gone, arriving, cancel)
+    def swap_then_wait_for_the_quit(self, actions):
+        swap(self, actions)
         swapped.set()
-        cancel.wait(60)
+        self.cancel.wait(60)
 
-    monkeypatch.setattr(Transaction, "swap", swap_then_wait_for_the_quit)
+    monkeypatch.setattr(Transaction, "apply", swap_then_wait_for_the_quit)
     async with repairing(old) as user:
         await user.press("2", "a")
         await user.pilot.press("y")
@@ -102,7 +118,7 @@ async def test_a_wrong_interpreter_is_explained_and_another_can_be_chosen(old):
 async def test_layers_fill_in_while_the_live_probes_run(monkeypatch):
     done = threading.Event()
 
-    def diagnose(_request, _env, on_static, _cancel):
+    def diagnose(_request, on_static, _cancel):
         on_static(diagnosis_of(HEALTHY))
         done.wait(60)
         return diagnosis_of(machine(live=live()))

@@ -14,6 +14,7 @@ from rocm_doctor.i18n import _
 from rocm_doctor.text import MIB, size
 
 BYTECODE = "__pycache__"
+_SCRAP = ".rocm-doctor-scrap"  # Starts the name of a copy in the making, or of a folder that is being deleted.
 
 
 def is_folder(path: Path) -> bool:
@@ -21,11 +22,11 @@ def is_folder(path: Path) -> bool:
 
 
 def walk(path: Path) -> Iterator[Path]:
-    """The path and all beneath it, in a fixed order, bytecode caches aside."""
+    """The path and all beneath it, in a fixed order, bytecode caches and our scraps aside."""
     yield path
     if is_folder(path):
         for name in sorted(os.listdir(path)):
-            if name != BYTECODE:
+            if name != BYTECODE and not name.startswith(_SCRAP):
                 yield from walk(path / name)
 
 
@@ -56,8 +57,17 @@ def digest(path: Path) -> str | None:
     return total.hexdigest()
 
 
+def is_part_of(path: Path, whole: Path) -> bool:
+    """Whether all that is at `path` is in `whole` too, so that deleting it loses nothing."""
+    if is_folder(path):
+        return is_folder(whole) and all(
+            is_folder(entry) or digest(entry) == digest(whole / entry.relative_to(path)) for entry in walk(path)
+        )
+    return not os.path.lexists(path) or digest(path) == digest(whole)
+
+
 def existing_parent(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
 
 
 def require_space(path: Path, needed: int) -> None:
@@ -67,18 +77,36 @@ def require_space(path: Path, needed: int) -> None:
         raise DoctorError(message.format(path=path, needed=size(needed), free=size(free)))
 
 
+def _scrap_beside(path: Path) -> Path:
+    return path.with_name(f"{_SCRAP}-{os.urandom(4).hex()}")
+
+
 def discard(path: Path) -> None:
-    if is_folder(path):
+    """A folder is renamed first. It is then gone at once, even if another user's bytecode in it cannot be deleted."""
+    if not is_folder(path):
+        path.unlink(missing_ok=True)
+        return
+    try:
+        os.rename(path, scrap := _scrap_beside(path))
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
         shutil.rmtree(path)
-    elif os.path.lexists(path):
-        path.unlink()
+    else:
+        shutil.rmtree(scrap, ignore_errors=True)
 
 
-def unfinished_copy(destination: Path) -> Path:
-    return destination.with_name(".rocm-doctor-copy")
+def sweep(folder: Path) -> list[Path]:
+    """Delete the scraps that a kill left there, and return those that cannot be deleted."""
+    for scrap in folder.glob(f"{_SCRAP}*"):
+        if is_folder(scrap):
+            shutil.rmtree(scrap, ignore_errors=True)
+        else:
+            scrap.unlink()
+    return sorted(folder.glob(f"{_SCRAP}*"))
 
 
-def bring(source: Path, destination: Path) -> None:
+def rename_or_copy(source: Path, destination: Path) -> None:
     """Rename, or else copy and leave the source. The destination appears whole or not at all.
 
     Renaming fails between file systems, and in a container for any folder that came with the image.
@@ -89,8 +117,7 @@ def bring(source: Path, destination: Path) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-    copy = unfinished_copy(destination)
-    discard(copy)
+    copy = _scrap_beside(destination)
     require_space(destination.parent, tree_size(source))
     _copy(source, copy)
     if digest(copy) != digest(source):
@@ -102,7 +129,8 @@ def _copy(source: Path, destination: Path) -> None:
     if is_folder(source):
         destination.mkdir()
         for child in source.iterdir():
-            _copy(child, destination / child.name)
+            with contextlib.suppress(*([PermissionError] if child.name == BYTECODE else [])):
+                _copy(child, destination / child.name)
     else:
         shutil.copyfile(source, destination, follow_symlinks=False)
     if not source.is_symlink():
@@ -119,3 +147,11 @@ def flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def write_durably(file: Path, data: bytes) -> None:
+    draft = file.with_name(f"{_SCRAP}-{file.name}")
+    draft.write_bytes(data)
+    flush(draft)
+    os.replace(draft, file)
+    flush(file.parent)

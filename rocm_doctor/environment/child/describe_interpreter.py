@@ -26,8 +26,12 @@ def main() -> None:
         "externally_managed": managed and kind != "venv",
         "paths": [os.path.abspath(path) for path in sys.path],
         "site_packages": sysconfig.get_path("purelib"),
+        "platform_packages": sysconfig.get_path("platlib"),
+        "scripts": sysconfig.get_path("scripts"),
+        "data": sysconfig.get_path("data"),
         "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else None,
         "torch_path": os.path.dirname(torch.origin) if torch and torch.origin else None,
+        "variables": dict(os.environ),
     }
     print("\n" + json.dumps(facts))
 

@@ -1,5 +1,6 @@
 """The one door through which probes read a machine, or an unpacked image of one."""
 
+import copy
 import errno
 import fnmatch
 import os
@@ -27,6 +28,11 @@ class Host:
         self.is_image = root is not None
         self.env: Mapping[str, str] = {} if self.is_image else env
         self.home = self.env.get("HOME") or ("/root" if self.is_image else os.path.expanduser("~"))
+
+    def with_env(self, env: Mapping[str, str]) -> "Host":
+        other = copy.copy(self)
+        other.env = env
+        return other
 
     def realpath(self, path: str) -> str:
         if "\0" in path:

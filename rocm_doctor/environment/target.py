@@ -2,8 +2,8 @@
 
 import os
 
+from rocm_doctor.environment.host import Host
 from rocm_doctor.errors import InputError
-from rocm_doctor.host import Host
 from rocm_doctor.i18n import N_, _
 
 ORIGINS = {

@@ -6,11 +6,12 @@ import re
 
 import msgspec
 
+from rocm_doctor.environment.host import Host
+from rocm_doctor.environment.target import find_target, image_candidates
+from rocm_doctor.environment.variables import UV_CONSTRAINT, matters
 from rocm_doctor.errors import InputError
-from rocm_doctor.host import Host
 from rocm_doctor.i18n import _
 from rocm_doctor.snapshot import Interpreter
-from rocm_doctor.target import find_target, image_candidates
 from rocm_doctor.text import last_line
 from rocm_doctor.versions import numbers, series
 
@@ -38,7 +39,14 @@ def _ask(host: Host, path: str, origin: str) -> Interpreter:
     if not answers:
         reason = last_line(outcome.stderr)[:160] or _("it gave no answer")
         raise InputError(_("{path} is not a working Python 3 interpreter: {reason}").format(path=path, reason=reason))
-    python = msgspec.convert(json.loads(answers[-1]), Interpreter)
+    facts = json.loads(answers[-1])
+    started = facts.get("variables", host.env)
+    facts["variables"] = {
+        name: started.get(name)
+        for name in sorted({*started, *host.env})
+        if (matters(name) or name == UV_CONSTRAINT) and started.get(name) != host.env.get(name)
+    }
+    python = msgspec.convert(facts | {"prints_at_start": outcome.stdout.strip() != answers[-1]}, Interpreter)
     if numbers(python.version) < (3, 8):
         raise InputError(_("{path} is Python {version}; 3.8 is the oldest that can be examined.").format(
             path=path, version=python.version))  # fmt: skip

@@ -1,9 +1,13 @@
 """Installed distributions, read from their metadata."""
 
+import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
-from rocm_doctor.host import Host
+from msgspec.structs import replace
+
+from rocm_doctor.environment.host import Host
 from rocm_doctor.snapshot import Package
 
 _HEAD_BYTES = 1 << 14
@@ -15,6 +19,11 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name.strip()).lower()
 
 
+def _worth_recording(requirements: Iterable[str]) -> tuple[str, ...]:
+    """Extras would triple a snapshot. Those on torch stay: transformers states its floor in one."""
+    return tuple(text for text in requirements if "extra ==" not in text or text.startswith(("torch", "amd-torch")))
+
+
 def parse_metadata(text: str, location: str, info: str) -> Package:
     fields = _FIELD.findall(_END_OF_HEADER.split(text, 1)[0])
     stated = {key: value.strip() for key, value in reversed(fields)}
@@ -24,12 +33,7 @@ def parse_metadata(text: str, location: str, info: str) -> Package:
         version=stated.get("Version") or folder_version.split("-py")[0],
         location=location,
         info=info,
-        # Extras would triple a snapshot. Those on torch stay: transformers states its floor in one.
-        requires=tuple(
-            value
-            for key, value in fields
-            if key == "Requires-Dist" and ("extra ==" not in value or value.startswith(("torch", "amd-torch")))
-        ),
+        requires=_worth_recording(value for key, value in fields if key == "Requires-Dist"),
         damaged=not (stated.get("Name") and stated.get("Version")),
     )
 
@@ -37,6 +41,20 @@ def parse_metadata(text: str, location: str, info: str) -> Package:
 def _read_header(host: Host, path: str) -> str:
     head = host.read(path, _HEAD_BYTES) or ""
     return head if len(head) < _HEAD_BYTES // 2 or _END_OF_HEADER.search(head) else host.read(path) or ""
+
+
+def _with_egg_requirements(host: Host, package: Package) -> Package:
+    """An egg keeps them in a file, and a format, of their own."""
+    folder = f"{package.location}/{package.info}"
+    if package.requires or not host.exists(f"{folder}/requires.txt"):
+        return package
+    from importlib.metadata import PathDistribution  # Slow to import, and eggs are rare.
+
+    class Egg(PathDistribution):
+        def read_text(self, filename: str | os.PathLike[str]) -> str | None:
+            return host.read(f"{folder}/{filename}")
+
+    return replace(package, requires=_worth_recording(Egg(Path(folder)).requires or ()))
 
 
 def probe_packages(host: Host, paths: Iterable[str]) -> tuple[Package, ...]:
@@ -48,9 +66,9 @@ def probe_packages(host: Host, paths: Iterable[str]) -> tuple[Package, ...]:
                 continue
             if info.endswith(".dist-info"):
                 found.append(parse_metadata(_read_header(host, f"{location}/{info}/METADATA"), location, info))
-            elif info.endswith(".egg-info"):
+            elif info.endswith(".egg-info") or info == "EGG-INFO":
                 text = _read_header(host, f"{location}/{info}/PKG-INFO") or _read_header(host, f"{location}/{info}")
-                found.append(parse_metadata(text, location, info))
+                found.append(_with_egg_requirements(host, parse_metadata(text, location, info)))
         packages += _in_effect_first(host, found)
     return tuple(packages)
 

@@ -1,0 +1,1 @@
+"""The only code that changes an environment, and takes changes back."""

@@ -1,0 +1,112 @@
+"""List the changes on record, choose the one to undo, and prune what they keep."""
+
+import os
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rocm_doctor.changes import journal as journals
+from rocm_doctor.changes.journal import Journal, PackageChange, Unreadable
+from rocm_doctor.changes.store import Store
+from rocm_doctor.environment.environment import Environment, lock_folders
+from rocm_doctor.environment.trees import discard, tree_size
+from rocm_doctor.errors import DoctorError, InputError
+from rocm_doctor.i18n import _
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    id: int
+    time: str
+    command: str = ""
+    prefix: str
+    state: Literal["applied", "undone", "unfinished", "damaged"]
+    fixes: tuple[str, ...] = ()
+    changes: tuple[PackageChange, ...] = ()
+    variables: dict[str, str | None] = {}
+    kept_bytes: int
+    folder: str  # Of its journal, and of what it keeps.
+    problem: str | None = None  # Why a damaged one cannot be read.
+
+
+class History(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    entries: tuple[Entry, ...]  # Oldest first.
+    pruned: tuple[Entry, ...] = ()
+    go_ahead: str | None = None  # After a refusal.
+
+
+def stores(environment: Environment | None) -> list[Store]:
+    """Of one environment, or with None of all, deleted ones included."""
+    return [Store.of(environment)] if environment else Store.every()
+
+
+def entries(store: Store) -> Iterator[Entry]:
+    found, unfinished = store.journals(), store.unfinished
+    prefixes = [journal.prefix for journal in found.values() if isinstance(journal, Journal)]
+    prefix = str(store.environment.prefix) if store.environment else prefixes[-1] if prefixes else str(store.folder)
+    for number, journal in found.items():
+        folder = store.folder / str(number)
+        kept = tree_size(folder / "kept") + tree_size(folder / "displaced")
+        time = datetime.fromtimestamp(folder.stat().st_mtime, timezone.utc).isoformat(timespec="seconds")
+        entry = Entry(id=number, time=time, prefix=prefix, state="damaged", kept_bytes=kept, folder=str(folder))
+        if isinstance(journal, Unreadable):
+            yield msgspec.structs.replace(entry, problem=str(journal))
+            continue
+        yield msgspec.structs.replace(
+            entry,
+            time=journal.time,
+            command=journal.command,
+            state="unfinished" if number == unfinished else "applied" if journal.started else "undone",
+            fixes=tuple(journal.fixes),
+            changes=tuple(journal.changes),
+            variables=journal.variables,
+        )
+
+
+def history(environment: Environment | None) -> History:
+    return History(entries=tuple(entry for store in stores(environment) for entry in entries(store)))
+
+
+def next_to_undo(store: Store, number: int | None = None) -> Entry | None:
+    """An unfinished change comes before any other."""
+    listed = list(entries(store))
+    if cut_short := next((entry for entry in listed if entry.state == "unfinished"), None):
+        return cut_short
+    if number is not None and number not in (entry.id for entry in listed):
+        raise InputError(_("There is no change {id}. `rocm-doctor history` lists them.").format(id=number))
+    entry = next((e for e in reversed(listed) if e.state != "undone" and number in (None, e.id)), None)
+    if entry and entry.problem:
+        advice = _(
+            "Change {id} cannot be undone; what it moved aside is in {path}. `rocm-doctor undo N` takes back "
+            "another change, and `rocm-doctor history` lists them."
+        )
+        raise InputError(f"{entry.problem}\n{advice.format(id=entry.id, path=Path(entry.folder, 'kept'))}")
+    return entry
+
+
+def prunable(store: Store, keep: int = 0) -> list[Entry]:
+    """All but the newest `keep` that can be undone, and any that is unfinished. Of a deleted environment, all."""
+    listed = list(entries(store))
+    if not listed or not (store.environment or store.is_marked or (not store.mark and os.path.isdir(listed[0].prefix))):
+        return listed
+    applied = [entry for entry in listed if entry.state == "applied"]
+    return [entry for entry in listed if entry.state != "unfinished" and entry not in applied[::-1][:keep]]
+
+
+def prune(store: Store, keep: int = 0) -> list[Entry]:
+    """Delete what was kept. Those changes can then no longer be undone."""
+    homes = [store.mark.parent] if store.mark else [Path(entry.prefix) for entry in entries(store)]
+    try:
+        with store.environment.lock() if store.environment else lock_folders(*homes):
+            doomed = prunable(store, keep)
+            for entry in doomed:
+                Path(entry.folder, journals.FILE).unlink(missing_ok=True)  # First, so that no half of it is used.
+                discard(Path(entry.folder))
+            if store.unfinished is None:
+                store.end()
+    except OSError as error:
+        raise DoctorError(_("Cannot change {prefix}: {error}").format(prefix=store.folder, error=error)) from error
+    return doomed

@@ -1,0 +1,84 @@
+"""The record of one change. docs/repair.md describes the format."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from rocm_doctor.environment.trees import write_durably
+from rocm_doctor.errors import InputError
+from rocm_doctor.i18n import _
+
+VERSION = 1
+FILE = "journal.json"
+
+
+class Unreadable(InputError):
+    """The journal is damaged, or of a newer release."""
+
+
+class PackageChange(msgspec.Struct, frozen=True):
+    """One line of a package diff."""
+
+    name: str
+    old: str | None
+    new: str | None
+
+
+class Step(msgspec.Struct, frozen=True):
+    """`aside` moves `path` to kept/N, where N is the step's position. `place` moves something new to `path`.
+
+    `folder` makes an empty folder, which later installations may come to share.
+    """
+
+    kind: Literal["aside", "place", "folder"]
+    path: str
+    digest: str | None
+    size: int
+
+
+class Journal(msgspec.Struct, kw_only=True):
+    version: int = VERSION
+    id: int
+    time: str
+    command: str
+    prefix: str
+    fixes: list[str] = []
+    changes: list[PackageChange] = []
+    variables: dict[str, str | None] = {}
+    steps: list[Step] = []
+    started: int = 0  # The steps before the last of these are complete; those after it were never begun.
+    installed: list[str] | None = None  # The records of the packages that were there before. 0.1.0 wrote none.
+    spared: list[int] = []  # Steps that an undo left standing.
+
+    def move_to(self, prefix: Path) -> None:
+        """Follow an environment that was moved, or is reached by another path."""
+
+        def moved(step: Step) -> Step:
+            path = Path(step.path)
+            inside = path.is_relative_to(self.prefix)
+            return msgspec.structs.replace(step, path=str(prefix / path.relative_to(self.prefix))) if inside else step
+
+        self.steps, self.prefix = list(map(moved, self.steps)), str(prefix)
+
+
+class _Header(msgspec.Struct):
+    version: int
+
+
+def load(folder: Path) -> Journal:
+    file = folder / FILE
+    try:
+        data = file.read_bytes()
+        if msgspec.json.decode(data, type=_Header).version > VERSION:
+            raise Unreadable(_("{path} was written by a newer rocm-doctor. Upgrade this one.").format(path=file))
+        journal = msgspec.json.decode(data, type=Journal)
+        if not 0 <= journal.started <= len(journal.steps):
+            raise ValueError(f"started = {journal.started}")
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
+        raise Unreadable(_("Cannot read the journal {path}: {error}").format(path=file, error=error)) from error
+    return journal
+
+
+def save(journal: Journal, folder: Path) -> None:
+    write_durably(folder / FILE, msgspec.json.encode(journal))

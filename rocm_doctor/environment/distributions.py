@@ -1,0 +1,133 @@
+"""Installed packages in full, as a change needs them: their files, and what they require under which extras."""
+
+import csv
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.trees import BYTECODE, is_folder, walk
+from rocm_doctor.snapshot import Package
+from rocm_doctor.versions import requirement
+
+RECORD_ENDINGS = (".dist-info", ".egg-info")
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    record: Path  # Its .dist-info or .egg-info, in the environment.
+    kept_at: Path | None = None  # Where that is while it is moved aside.
+
+    @classmethod
+    def of(cls, environment: Environment, package: Package) -> "Distribution":
+        return cls(package.name, package.version, environment.own_spelling(package.location) / package.info)
+
+    @classmethod
+    def named_by(cls, record: Path, kept_at: Path | None = None) -> "Distribution":
+        name, _dash, version = record.stem.partition("-")
+        return cls(canonicalize_name(name), version.partition("-py")[0], record, kept_at)
+
+    def read(self, name: str) -> str:
+        file = (self.kept_at or self.record) / name
+        return file.read_text(encoding="utf-8", errors="surrogateescape") if file.is_file() else ""
+
+    @cached_property
+    def requires(self) -> list[Requirement]:
+        """With canonical names, whatever their markers."""
+        try:
+            stated = PathDistribution(self.kept_at or self.record).requires or ()
+        except (OSError, TypeError, ValueError):  # A damaged record requires nothing.
+            return []
+        parsed = list(filter(None, map(requirement, stated)))
+        for needed in parsed:
+            needed.name = canonicalize_name(needed.name)
+        return parsed
+
+    @cached_property
+    def files(self) -> frozenset[str]:
+        """Absolute, as its installer listed them. Without a list, its top-level modules."""
+        site = self.record.parent
+        listed = [row[0] for row in csv.reader(self.read("RECORD").splitlines()) if row]
+        listed += [f"{self.record.name}/{line}" for line in self.read("installed-files.txt").splitlines()]
+        whole = [self.record.name]
+        if not listed:
+            modules = self.read("top_level.txt").split() or [self.name.replace("-", "_")]
+            whole += [module + suffix for module in modules if module.isidentifier() for suffix in ("", ".py")]
+        found = (str(entry) for name in whole for entry in walk(site / name))
+        return frozenset(os.path.normpath(os.path.join(site, path)) for path in (*listed, *found))
+
+    @cached_property
+    def folders(self) -> frozenset[str]:
+        """Every folder above one of its files."""
+        parents = set(map(os.path.dirname, self.files))
+        return frozenset(str(folder) for parent in parents for folder in Path(parent, "x").parents)
+
+    def has_files_at(self, path: Path) -> bool:
+        return str(path) in self.files or str(path) in self.folders
+
+    @property
+    def module(self) -> str | None:
+        """What it is imported as, where that is plain: its one top-level module, or the one of its own name."""
+        site = self.record.parent
+        inside = (Path(file).relative_to(site).parts for file in self.files if file.startswith(f"{site}/"))
+        tops = {
+            parts[0].removesuffix(".py") for parts in inside if parts[1:] == ("__init__.py",) or parts[0][-3:] == ".py"
+        }
+        public = [top for top in tops if top.isidentifier() and not top.startswith("_")]
+        return next((top for top in public if len(public) == 1 or canonicalize_name(top) == self.name), None)
+
+
+def applies(needed: Requirement, markers: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
+    """Whether its marker holds. One that cannot be evaluated does not."""
+    try:
+        return not needed.marker or any(needed.marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
+    except (ValueError, KeyError):
+        return False
+
+
+def needs_of(installed: Mapping[str, Distribution], markers: Mapping[str, str]) -> dict[str, list[Requirement]]:
+    """What each package requires here, counting the extras that other packages ask of it."""
+    needs = {name: [n for n in found.requires if applies(n, markers)] for name, found in installed.items()}
+    waiting = [needed for own in needs.values() for needed in own]
+    while waiting:
+        asked = waiting.pop()
+        if asked.extras and asked.name in installed:
+            own = needs[asked.name]
+            more = [n for n in installed[asked.name].requires if n not in own and applies(n, markers, asked.extras)]
+            own += more
+            waiting += more
+    return needs
+
+
+def owned_entries(leaving: Collection[Distribution], staying: Iterable[Distribution]) -> list[Path]:
+    """The fewest files and folders that make up these packages. A file that a staying package lists stays."""
+    sites = {found.record.parent for found in leaving}
+    neighbours = [found for found in staying if found.record.parent in sites]
+    owned = set().union(*(found.files for found in leaving)).difference(*(found.files for found in neighbours))
+    folders = set().union(*(found.folders for found in leaving))
+
+    def cover(path: Path) -> Iterator[Path]:
+        if path.name == BYTECODE or not (str(path) in owned or str(path) in folders):
+            return
+        shared = path.is_dir() and any(str(path) in found.folders for found in neighbours)
+        if shared or (is_folder(path) and not all(str(entry) in owned or is_folder(entry) for entry in walk(path))):
+            for child in path.iterdir():
+                yield from cover(child)
+        elif str(path) in owned or path.is_dir():
+            yield path
+
+    entries = {entry for site in sites for child in site.iterdir() for entry in cover(child)}
+    roots = [site.parents[2] for site in sites]  # Above lib/python3/site-packages, where bin/ and share/ are.
+    for path in map(Path, owned):
+        beside = sites.isdisjoint(path.parents) and any(map(path.is_relative_to, roots))
+        if beside and os.path.lexists(path) and not is_folder(path):
+            entries.add(path)
+    return sorted(entries)

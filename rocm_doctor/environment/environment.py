@@ -1,0 +1,152 @@
+"""The one value for the examined environment: its paths, identity, lock, variables and installers' settings."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rocm_doctor.environment.host import Host
+from rocm_doctor.environment.interpreter import probe_interpreter
+from rocm_doctor.environment.packages import probe_packages
+from rocm_doctor.environment.startup import GUARD_FILE, Startup, read_startup
+from rocm_doctor.environment.variables import with_variables
+from rocm_doctor.errors import DoctorError
+from rocm_doctor.i18n import _
+from rocm_doctor.snapshot import Interpreter, Package
+from rocm_doctor.versions import series
+
+if TYPE_CHECKING:
+    from rocm_doctor.environment.installers import InstallerSettings
+
+LOCK_PATIENCE_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Its paths start at the real prefix, and follow no link below it: that is how installers record files."""
+
+    python: Interpreter
+
+    @classmethod
+    def find(cls, given: str | os.PathLike[str] | None = None) -> "Environment":
+        """Asks the interpreter, whatever state its packages are in."""
+        return cls(probe_interpreter(Host(os.environ), None if given is None else os.fspath(given)))
+
+    def afresh(self) -> "Environment":
+        return self.find(self.python.executable)
+
+    @cached_property
+    def prefix(self) -> Path:
+        return Path(os.path.realpath(self.python.prefix))
+
+    def own_spelling(self, path: str) -> Path:
+        if same_folder(path, self.python.site_packages):
+            path = self.python.site_packages
+        inside = Path(path).is_relative_to(self.python.prefix)
+        return self.prefix / Path(path).relative_to(self.python.prefix) if inside else Path(path)
+
+    @cached_property
+    def site(self) -> Path:
+        return self.own_spelling(self.python.site_packages)
+
+    @cached_property
+    def data(self) -> Path:
+        return self.own_spelling(self.python.data or self.python.prefix)
+
+    @cached_property
+    def scripts(self) -> Path:
+        return self.own_spelling(self.python.scripts) if self.python.scripts else self.data / "bin"
+
+    @property
+    def guard_file(self) -> Path:
+        return self.prefix / GUARD_FILE
+
+    def contains(self, path: Path) -> bool:
+        """Whether writing there stays inside, wherever the links on the way lead."""
+        folder = Path(os.path.realpath(path.parent))
+        return any(
+            folder.is_relative_to(os.path.realpath(own)) for own in (self.prefix, self.site, self.data, self.scripts)
+        )
+
+    def installs_to(self, location: str) -> bool:
+        return any(same_folder(location, own) for own in (self.python.site_packages, self.python.platform_packages))
+
+    @property
+    def is_system(self) -> bool:
+        return self.python.kind == "system" or self.python.externally_managed
+
+    @property
+    def mark(self) -> Path:
+        """The file that is its identity while a change stands: it moves with it, and a re-created one lacks it."""
+        shared = f"-{series(self.python.version)}" if self.python.kind == "system" else ""
+        return self.data / f".rocm-doctor{shared}.json"
+
+    @cached_property
+    def created(self) -> float:
+        """It is no younger than this."""
+        oldest = [Path(self.python.executable), self.prefix / "pyvenv.cfg", *self.prefix.glob("conda-meta/*.json")]
+        return min((path.lstat().st_mtime for path in oldest if os.path.lexists(path)), default=0)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those of a script that is started there from here."""
+        return with_variables(os.environ, self.python.variables)
+
+    @property
+    def startup(self) -> Startup:
+        return read_startup(self.site)
+
+    @property
+    def lacking_in_shell(self) -> dict[str, str | None]:
+        """The variables of our fixes that the calling shell does not have."""
+        names = self.startup.names
+        return {name: value for name, value in self.python.variables.items() if name in names}
+
+    @cached_property
+    def installers(self) -> "InstallerSettings":
+        from rocm_doctor.environment.installers import read_installer_settings
+
+        return read_installer_settings(self.prefix, self.variables)
+
+    def packages(self) -> tuple[Package, ...]:
+        """As they are now, in the order of sys.path."""
+        return probe_packages(Host({}), self.python.paths)
+
+    def lock(self, patience: float = LOCK_PATIENCE_SECONDS) -> contextlib.AbstractContextManager[None]:
+        return lock_folders(self.data, self.site, patience=patience)
+
+
+class Busy(DoctorError):
+    """Another process holds the environment's lock."""
+
+
+def same_folder(one: str, other: str | None) -> bool:
+    return bool(other) and os.path.realpath(one) == os.path.realpath(other or "")
+
+
+@contextlib.contextmanager
+def lock_folders(*folders: Path, patience: float = LOCK_PATIENCE_SECONDS) -> Iterator[None]:
+    """The folders themselves are locked, so it writes nothing, and holds for every user and every path to them."""
+    deadline = time.monotonic() + patience
+    with contextlib.ExitStack() as held:
+        for folder in dict.fromkeys(os.path.realpath(folder) for folder in folders if folder.is_dir()):
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            while not _take(descriptor):
+                if time.monotonic() >= deadline:
+                    raise Busy(_("Another rocm-doctor is changing {prefix}.").format(prefix=folders[0]))
+                time.sleep(0.05)
+        yield
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,158 @@
+"""What pip and uv are set to do in an environment: where packages come from, and which versions are allowed."""
+
+import configparser
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from packaging.requirements import Requirement
+
+from rocm_doctor.environment.startup import GUARD_FILE
+from rocm_doctor.environment.variables import UV_CONSTRAINT
+from rocm_doctor.errors import InputError
+from rocm_doctor.i18n import _
+from rocm_doctor.versions import requirement
+
+FETCH_SECONDS = 30
+# The keys of uv.toml that say where packages are and how to reach them. The others change what is resolved.
+_UV_KEYS = {
+    "index", "index-url", "extra-index-url", "find-links", "no-index", "keyring-provider", "allow-insecure-host",
+    "native-tls", "system-certs", "http-proxy", "https-proxy", "no-proxy", "offline", "cache-dir", "no-cache",
+    "constraint-dependencies",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class InstallerSettings:
+    pip: Mapping[str, str]
+    uv: Mapping[str, Any]
+    uv_constraints: tuple[str, ...]
+    variables: Mapping[str, str]
+
+    def constraints(self) -> list[Requirement]:
+        """The user's own, for either installer. The guard's are not among them: a repair moves those."""
+        files = [*self.pip.get("constraint", "").split(), *self.variables.get(UV_CONSTRAINT, "").split()]
+        return [*_constraints_in(files), *filter(None, map(requirement, self.uv_constraints))]
+
+
+def read_installer_settings(prefix: Path, variables: Mapping[str, str]) -> InstallerSettings:
+    uv = _uv_settings(variables)
+    constraints = tuple(uv.pop("constraint-dependencies", ()))
+    return InstallerSettings(_pip_settings(prefix, variables), uv, constraints, variables)
+
+
+def local_path(location: str) -> Path | None:
+    if location.startswith("file:"):
+        return Path(unquote(urlsplit(location).path))
+    return None if re.match(r"https?://\S", location) else Path(os.path.expanduser(location)).absolute()
+
+
+def _config_folders(variables: Mapping[str, str]) -> tuple[list[Path], Path]:
+    system = [Path(folder) for folder in (variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")]
+    return system, Path(variables.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+
+
+def _pip_settings(prefix: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """What `pip install` would use, in pip's order of precedence."""
+    system, user = _config_folders(variables)
+    named = variables.get("PIP_CONFIG_FILE", "")
+    files = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
+    if os.path.isfile(named):
+        files += [prefix / "pip.conf", Path(named)]
+    else:
+        files += [Path(os.path.expanduser("~/.pip/pip.conf")), user / "pip/pip.conf", prefix / "pip.conf"]
+    parsers = [] if named == os.devnull else [read_pip_conf(file) for file in files]
+    stored = [
+        item
+        for section in ("global", "install")
+        for p in parsers
+        if p.has_section(section)
+        for item in p.items(section)
+    ]
+    given = [(name[4:].lower(), value) for name, value in variables.items() if name.startswith("PIP_")]
+    return {key.replace("_", "-"): value for key, value in (*stored, *given) if value}
+
+
+def read_pip_conf(file: Path) -> configparser.RawConfigParser:
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read(file, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeError) as error:
+        raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error)) from error
+    return parser
+
+
+def _uv_settings(variables: Mapping[str, str]) -> dict[str, Any]:
+    """The user's file over the system's, and [pip] over the top level. Lists add up, as they do for uv."""
+    system, user = _config_folders(variables)
+    shared = [file for folder in (*system, Path("/etc")) if os.path.isfile(file := folder / "uv/uv.toml")]
+    files = [*shared[:1], user / "uv/uv.toml"]
+    if named := variables.get("UV_CONFIG_FILE"):
+        files = [Path(named).absolute()]
+    elif variables.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
+        files = []
+    settings: dict[str, Any] = {}
+    for file in filter(os.path.isfile, files):
+        try:
+            table = msgspec.toml.decode(file.read_text(encoding="utf-8-sig"))
+        except (OSError, UnicodeError, msgspec.DecodeError) as error:
+            raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error)) from error
+        for key, value in (*table.items(), *table.get("pip", {}).items()):
+            if key in _UV_KEYS:
+                value = _anchored(key, value, file.parent)
+                settings[key] = value + settings.get(key, []) if isinstance(value, list) else value
+    return settings
+
+
+def _anchored(key: str, value: Any, folder: Path) -> Any:
+    """A relative path means one beside the file that names it."""
+    if isinstance(value, list):
+        return [_anchored(key, item, folder) for item in value]
+    if isinstance(value, dict):
+        return {name: _anchored(name, item, folder) for name, item in value.items()}
+    is_path = (key.endswith("url") or key in ("find-links", "cache-dir")) and "://" not in value
+    return str(folder / os.path.expanduser(value)) if is_path else value
+
+
+def _constraints_in(locations: list[str]) -> Iterator[Requirement]:
+    """The lines of these files, and of those that they include."""
+    if not locations:
+        return
+    from urllib.parse import urljoin
+
+    from pip_requirements_parser import RequirementsFile
+
+    urls = [path.as_uri() if (path := local_path(location)) else location for location in locations]
+    for url in urls:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8-sig") as copy:
+            copy.write(os.path.expandvars(_fetch(url)))
+            copy.flush()
+            parsed = RequirementsFile.from_file(copy.name)
+        for line in parsed.options:
+            named = (*line.options.get("constraints", ()), *line.options.get("requirements", ()))
+            urls += [included for name in named if (included := urljoin(url, name)) not in urls]
+        for line in () if url.endswith(GUARD_FILE) else parsed.requirements:
+            if line.req:
+                line.req.marker = line.marker
+                yield Requirement(str(line.req))
+
+
+def _fetch(url: str) -> str:
+    from urllib.request import urlopen
+
+    from pip_requirements_parser import auto_decode
+
+    try:
+        with urlopen(url, timeout=FETCH_SECONDS) as response:
+            return str(auto_decode(response.read()))
+    except (OSError, ValueError) as error:
+        if url.endswith(GUARD_FILE):  # A shell can outlive the guard that it names.
+            return ""
+        message = _("Cannot read the constraints in {path}, which pip or uv is set to obey: {error}")
+        raise InputError(message.format(path=local_path(url) or url, error=getattr(error, "reason", error))) from error

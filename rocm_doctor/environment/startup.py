@@ -1,0 +1,58 @@
+"""What we have told an environment to do when its Python starts: set variables, and hold the guard."""
+
+import ast
+import re
+from pathlib import Path
+
+import msgspec
+
+from rocm_doctor.errors import DoctorError
+from rocm_doctor.i18n import _
+
+HOOK = "_rocm_doctor_hook"
+GUARD_FILE = "rocm-doctor-constraints.txt"
+SETTINGS_LINE = re.compile(r"^(SETTINGS\b[^=\n]*= )(.*)$", re.MULTILINE)
+
+
+class ValueFix(msgspec.Struct, frozen=True):
+    """`new` holds while each variable of `found` is unset, or as it was found."""
+
+    new: dict[str, str | None]
+    found: dict[str, str | None]
+
+
+class ListEdit(msgspec.Struct, frozen=True):
+    """Entries to put first in a variable that is a list, and entries to take out of it."""
+
+    name: str
+    separator: str
+    add: tuple[str, ...]
+    drop: tuple[str, ...]
+
+
+class Startup(msgspec.Struct, frozen=True):
+    version: int = 1
+    values: tuple[ValueFix, ...] = ()
+    lists: tuple[ListEdit, ...] = ()
+    guard: str | None = None  # The path from the hook's folder to the constraints.
+
+    @property
+    def names(self) -> set[str]:
+        return {name for fix in self.values for name in fix.new} | {edit.name for edit in self.lists}
+
+
+def read_startup(site: Path) -> Startup:
+    """A hook that is absent, or no longer Python, does nothing."""
+    file = site / HOOK / "__init__.py"
+    try:
+        line = SETTINGS_LINE.search(file.read_text(encoding="utf-8"))
+        startup = msgspec.convert(ast.literal_eval(line[2]), Startup) if line else Startup()
+    except (OSError, SyntaxError, ValueError, msgspec.ValidationError):
+        return Startup()
+    if startup.version > Startup().version:
+        raise DoctorError(_("{path} was written by a newer rocm-doctor. Upgrade this one.").format(path=file))
+    return startup
+
+
+def guard_constraints(text: str) -> tuple[str, ...]:
+    return tuple(line.strip() for line in text.splitlines() if line[:1].isalnum())

@@ -1,0 +1,140 @@
+"""`fix`: recover, diagnose, plan, get consent, apply, and prove it."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_doctor.changes.store import interrupted
+from rocm_doctor.changes.transaction import transaction
+from rocm_doctor.diagnosis import Diagnosis, Request, diagnose, examine
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.errors import DoctorError, InputError
+from rocm_doctor.findings import Report
+from rocm_doctor.i18n import _
+from rocm_doctor.installer.mirrors import Mirrors
+from rocm_doctor.installer.uv import Uv
+from rocm_doctor.repair import lines
+from rocm_doctor.repair.apply import AppliedFix, FailedFix, Repair
+from rocm_doctor.repair.guard import Guard
+from rocm_doctor.repair.plan import Plan, PlannedFix, make_plan
+from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.reports.text import interrupted_lines
+from rocm_doctor.workflows import guard
+from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue, Question
+from rocm_doctor.workflows.undo import recover
+
+
+class FixOptions(msgspec.Struct, frozen=True, kw_only=True):
+    named: tuple[str, ...] = ()  # Naming a fix chooses it, and is consent to it.
+    only: tuple[str, ...] = ()  # These are chosen too, with no consent.
+    dry_run: bool = False
+    mirrors: Mirrors = Mirrors()
+
+
+class FixResult(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    status: Literal["nothing-to-do", "previewed", "refused", "applied", "rolled-back"]
+    recovered: int | None = None  # The interrupted change that was taken back first.
+    plans: tuple[Plan, ...] = ()
+    applied: tuple[AppliedFix, ...] = ()
+    failures: tuple[FailedFix, ...] = ()
+    withheld: tuple[PlannedFix, ...] = ()
+    transaction: int | None = None
+    shell: tuple[str, ...] = ()  # What the calling shell must run to have the variables of the fixes.
+    guard: Guard | None = None  # If it was turned on afterwards.
+    go_ahead: str | None = None  # After a refusal.
+    report: Report
+
+    @property
+    def ok(self) -> bool:
+        blocked = any(fix.outcome == "blocked" for fix in self.applied)
+        return not (self.report.errors or self.failures or blocked or self.status == "refused")
+
+
+def fix(
+    request: Request, options: FixOptions, dialogue: Dialogue, known: Diagnosis | None = None
+) -> tuple[FixResult, Diagnosis]:
+    """Also returns the last diagnosis. `known` is one that was just made, and spares making another."""
+    if request.snapshot_file or request.root:
+        raise InputError(_("A snapshot or an image can be examined, but not changed."))
+    environment = Environment(known.case.snapshot.python) if known else Environment.find(request.python)
+    recovery = None if options.dry_run else recover(environment, dialogue)
+    if options.dry_run and interrupted(environment):
+        dialogue.show(interrupted_lines())
+    recovered = recovery.undone.id if recovery and recovery.undone else None
+    if not known or recovered:
+        dialogue.progress(_("Examining {python}").format(python=environment.python.executable))
+        known = diagnose(request, cancel=dialogue.cancel)
+        dialogue.on_event(Diagnosed(known))
+    if recovery and recovery.go_ahead:
+        return FixResult(status="refused", go_ahead=recovery.go_ahead, report=known.report), known
+    result, diagnosis = plan_and_apply(request, known, options, dialogue)
+    lacking = Environment(diagnosis.case.snapshot.python).lacking_in_shell
+    dialogue.show(lines.withheld_lines(result.withheld, diagnosis.case, options.mirrors.options))
+    dialogue.show(lines.variable_lines(lacking))
+    repaired = result.transaction and any(plan.changes for plan in result.plans)
+    guarded = guard.offer(request, diagnosis, dialogue) if repaired else None
+    if guarded:  # What the interpreter does as it starts has changed; what the live probes saw has not.
+        snapshot = replace(examine(request).snapshot, live=diagnosis.case.snapshot.live)
+        diagnosis = diagnosis.about(snapshot, request.ignore)
+        dialogue.on_event(Diagnosed(diagnosis))
+    return replace(result, recovered=recovered, shell=tuple(lines.shell_commands(lacking)), guard=guarded), diagnosis
+
+
+def plan_and_apply(
+    request: Request, diagnosis: Diagnosis, options: FixOptions, dialogue: Dialogue
+) -> tuple[FixResult, Diagnosis]:
+    """An error in the first plan, or cancelling at any time, leaves the environment as it was."""
+    environment = Environment(diagnosis.case.snapshot.python)
+    with Uv(environment, options.mirrors, dialogue.progress, dialogue.cancel) as uv:
+        plan = _plan_with_consent(uv, diagnosis, options, dialogue)
+        result = FixResult(status="nothing-to-do", withheld=plan.withheld, report=diagnosis.report)
+        if not plan.fixes:
+            return result, diagnosis
+        if options.dry_run:
+            dialogue.show(_preview(plan, _("Plan")))
+            return replace(result, status="previewed", plans=(plan,)), diagnosis
+        if not dialogue.approves(_("Apply this?"), _preview(plan, _("Plan")), environment):
+            return replace(result, status="refused", plans=(plan,), go_ahead=dialogue.refuse(environment)), diagnosis
+        with transaction(environment, "fix", dialogue.cancel) as change:
+            if environment.afresh().packages() != diagnosis.case.snapshot.packages:
+                raise DoctorError(_("The environment has changed since it was examined. Try again."))
+            repair = Repair(request, diagnosis, change, uv)
+            repair.run(
+                plan, lambda more: dialogue.approves(_("Apply this too?"), _preview(more, _("That uncovered more")))
+            )
+    result = FixResult(
+        status="applied" if repair.plans else "rolled-back",
+        plans=tuple(repair.plans),
+        applied=repair.applied,
+        failures=tuple(repair.failures),
+        withheld=repair.withheld,
+        transaction=change.journal.id if change.journal.started else None,
+        report=repair.diagnosis.report,
+    )
+    dialogue.on_event(Diagnosed(repair.diagnosis))
+    dialogue.show(lines.applied_lines(repair))
+    return result, repair.diagnosis
+
+
+def _preview(plan: Plan, heading: str) -> Iterator[Line]:
+    yield from (Line(), Line(heading, "strong"), *lines.plan_lines(plan), Line())
+
+
+def _plan_with_consent(uv: Uv, diagnosis: Diagnosis, options: FixOptions, dialogue: Dialogue) -> Plan:
+    """A fix that needs consent, and was not named, is put to the user by itself."""
+    ids = (*options.named, *options.only) or None
+    plan = make_plan(uv, diagnosis, ids, options.named)
+    agreed = [
+        withheld.id
+        for withheld in plan.withheld
+        if not (options.dry_run or withheld.manual) and dialogue.agrees(_consent_question(withheld))
+    ]
+    return make_plan(uv, diagnosis, ids, [*options.named, *agreed]) if agreed else plan
+
+
+def _consent_question(withheld: PlannedFix) -> Question:
+    texts = (f"{withheld.id}: {withheld.summary}", *(obstacle.message for obstacle in withheld.obstacles))
+    return Question("consent", _("Do it?"), tuple(line for text in texts if text for line in paragraph(text)))

@@ -1,0 +1,55 @@
+"""`guard`: turn it on or off, or find out where it holds."""
+
+from dataclasses import replace as with_fields
+
+from msgspec.structs import replace
+
+from rocm_doctor.changes.transaction import transaction
+from rocm_doctor.diagnosis import Diagnosis, Request, diagnose, examine
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.variables import UV_CONSTRAINT
+from rocm_doctor.i18n import _
+from rocm_doctor.repair.guard import Guard, can_be_guarded, guard_status, switching
+from rocm_doctor.repair.lines import guard_lines
+from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.workflows.dialogue import Dialogue, Question
+from rocm_doctor.workflows.undo import recover
+
+
+def status(request: Request, dialogue: Dialogue, *, changed: bool = False) -> Guard:
+    case = examine(request)
+    result = replace(guard_status(Environment(case.snapshot.python), case), changed=changed)
+    dialogue.show(guard_lines(result))
+    return result
+
+
+def switch(request: Request, on: bool, dialogue: Dialogue) -> Guard:
+    request = replace(request, static=True)
+    environment = Environment.find(request.python)
+    if go_ahead := recover(environment, dialogue).go_ahead:
+        return replace(status(request, Dialogue()), go_ahead=go_ahead)
+    diagnosis = diagnose(request)
+    environment, action = Environment(diagnosis.case.snapshot.python), switching(diagnosis, on)
+    if not (paths := action.paths(environment)):
+        return status(request, dialogue)
+    question = _("Turn the guard on?") if on else _("Lift the guard?")
+    details = [Line(_("This changes:")), *(Line(f"    {path}") for path in paths)]
+    if not dialogue.approves(question, details, environment):
+        return replace(status(request, Dialogue()), go_ahead=dialogue.refuse(environment))
+    with transaction(environment, "guard" if on else "guard --off") as change:
+        change.journal.variables = {UV_CONSTRAINT: environment.guard_file.as_uri() if on else None}
+        change.apply([switching(diagnose(request), on)])  # Again, now that nothing else of ours can change it.
+    return status(request, dialogue, changed=True)
+
+
+def offer(request: Request, diagnosis: Diagnosis, dialogue: Dialogue) -> Guard | None:
+    """After a repair, since the next `pip install` is what would break it again."""
+    case = diagnosis.case
+    if case.snapshot.workspace.guard is not None or not can_be_guarded(diagnosis):
+        return None
+    why = _("The guard keeps the next `pip install` from replacing this torch.")
+    if dialogue.agrees(Question("offer", _("Turn the guard on?"), tuple(paragraph(why)))):
+        return switch(request, True, with_fields(dialogue, consent=with_fields(dialogue.consent, yes=True)))
+    system = ["--allow-system"] * Environment(case.snapshot.python).is_system
+    dialogue.show([*paragraph(why, tone="dim"), Line("    " + case.bare_command("guard", "--yes", *system), "command")])
+    return None
