@@ -14,7 +14,7 @@ import platformdirs
 from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.journal import Journal, Unreadable
 from rocm_doctor.environment.environment import Busy, Environment
-from rocm_doctor.environment.trees import existing_parent, sweep, write_durably
+from rocm_doctor.environment.trees import can_write_in, sweep, write_durably
 
 UNFINISHED = "unfinished"
 OWNER = "environment.json"
@@ -49,10 +49,6 @@ def state_home() -> Path:
     return platformdirs.user_state_path("rocm-doctor")
 
 
-def _writable(folder: Path) -> bool:
-    return folder.is_absolute() and os.access(existing_parent(folder), os.W_OK | os.X_OK)
-
-
 @dataclass(frozen=True)
 class Store:
     folder: Path
@@ -68,14 +64,14 @@ class Store:
         roots = [state_home() / "environments", environment.data / ".rocm-doctor-state"]
         marked = list(map(Path, _read(environment.mark, _Mark).journals))
         for folder in (*(root / named.name for named in marked for root in roots), *marked):
-            if os.path.isdir(folder) and _writable(folder) and not cls(folder, environment)._is_the_originals():
+            if os.path.isdir(folder) and can_write_in(folder) and not cls(folder, environment)._is_the_originals():
                 return cls(folder, environment)
         by_path = f"{environment.prefix.name[:40]}-{zlib.crc32(os.fsencode(environment.prefix)):08x}"
-        for root in filter(_writable, roots):
+        for root in filter(can_write_in, roots):
             for folder in sorted(root.iterdir()) if root.is_dir() else ():
                 if folder.name.startswith(by_path) and cls(folder, environment)._needs_no_mark():
                     return cls(folder, environment)
-        return cls(next(filter(_writable, roots), roots[0]) / f"{by_path}-{os.urandom(4).hex()}", environment)
+        return cls(next(filter(can_write_in, roots), roots[0]) / f"{by_path}-{os.urandom(4).hex()}", environment)
 
     @property
     def mark(self) -> Path | None:

@@ -27,7 +27,7 @@ def terminal(*, yes: bool = False, allow_system: bool = False, download: bool = 
         if isinstance(event, Progress):
             output.say(event.message, "dim", err=True)
         elif isinstance(event, Notice):
-            output.show(event.lines)
+            output.show(event.lines, err=event.aside)
 
     def ask(question: "Question") -> bool:
         bar.finish()

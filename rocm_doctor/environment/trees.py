@@ -70,6 +70,12 @@ def existing_parent(path: Path) -> Path:
     return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
 
 
+def can_write_in(folder: Path) -> bool:
+    """Whether it is a folder of ours, or can be made."""
+    nearest = existing_parent(folder) if folder.is_absolute() else None
+    return bool(nearest and nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK))
+
+
 def require_space(path: Path, needed: int) -> None:
     free = shutil.disk_usage(existing_parent(path)).free
     if free < needed:

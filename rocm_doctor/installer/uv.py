@@ -21,7 +21,7 @@ from uv import find_uv_bin
 from rocm_doctor import process
 from rocm_doctor.environment.distributions import applies
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.trees import existing_parent, tree_size
+from rocm_doctor.environment.trees import can_write_in, tree_size
 from rocm_doctor.errors import DoctorError
 from rocm_doctor.i18n import _
 from rocm_doctor.installer.mirrors import Mirrors, TorchIndex, uv_config, uv_variables
@@ -138,7 +138,7 @@ class Uv:
     def cache(self) -> Path:
         """A user without a home gets one that lasts for this run."""
         usual = Path(self._folder, self._run(["cache", "dir"], RESOLVE_SECONDS).strip())
-        return usual if os.access(existing_parent(usual), os.W_OK) else self._folder / "cache"
+        return usual if can_write_in(usual) else self._folder / "cache"
 
     def __enter__(self) -> "Uv":
         return self

@@ -27,6 +27,7 @@ class Notice:
     """Something for the user to read."""
 
     lines: tuple[Line, ...]
+    aside: bool = False  # It is no part of the result, so a terminal puts it on standard error.
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,9 @@ class Dialogue:
     def progress(self, message: str) -> None:
         self.on_event(Progress(message))
 
-    def show(self, lines: Iterable[Line]) -> None:
+    def show(self, lines: Iterable[Line], *, aside: bool = False) -> None:
         if shown := tuple(lines):
-            self.on_event(Notice(shown))
+            self.on_event(Notice(shown, aside))
 
     def agrees(self, question: Question) -> bool:
         """To something that `yes` does not cover. With `yes`, nobody is waiting to be asked."""

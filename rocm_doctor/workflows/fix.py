@@ -62,7 +62,7 @@ def fix(
     environment = Environment(known.case.snapshot.python) if known else Environment.find(request.python)
     recovery = None if options.dry_run else recover(environment, dialogue)
     if options.dry_run and interrupted(environment):
-        dialogue.show(interrupted_lines())
+        dialogue.show(interrupted_lines(), aside=True)
     recovered = recovery.undone.id if recovery and recovery.undone else None
     if not known or recovered:
         dialogue.progress(_("Examining {python}").format(python=environment.python.executable))

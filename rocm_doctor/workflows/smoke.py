@@ -34,7 +34,7 @@ def evaluate(request: Request, folder: Path, budget: int, dialogue: Dialogue) ->
 def _examined(request: Request, dialogue: Dialogue) -> Diagnosis:
     diagnosis = diagnose(replace(request, static=True), cancel=dialogue.cancel)
     if interrupted(Environment(diagnosis.case.snapshot.python)):
-        dialogue.show(interrupted_lines())
+        dialogue.show(interrupted_lines(), aside=True)
     dialogue.progress(_("Using {python}").format(python=diagnosis.report.python))
     return diagnosis
 

@@ -82,6 +82,7 @@ def cut_short(env):
         if "torch" not in env.versions() and not (env.site / "torch").exists():
             return env
         env.run("undo", "--yes")
+    raise AssertionError("torch never left")
 
 
 def test_h1_a_minor_package_steps_back_before_a_library_is_ancient(environment, tmp_path):
@@ -395,9 +396,10 @@ def test_h7_the_pins_of_an_egg_and_of_an_extra_are_seen(environment, tmp_path, r
 def test_h7_constraints_in_any_spelling_are_obeyed(environment, monkeypatch, tmp_path, text, variable):
     (tmp_path / "inner.txt").write_text("transformers<5.10", encoding="utf-16")
     (tmp_path / "outer.txt").write_text(text)
+    env = environment(*ROCM_TORCH, *OLD_STACK)
     monkeypatch.setenv(variable, str(tmp_path / "outer.txt"))
     monkeypatch.setenv("CAP", "5.10")
-    assert moved(environment(*ROCM_TORCH, *OLD_STACK).fix("--dry-run", "--json"))["transformers"] == "5.5.2"
+    assert moved(env.fix("--dry-run", "--json"))["transformers"] == "5.5.2"
 
 
 def test_h7_a_constraint_on_torch_is_broken_only_with_consent(environment, monkeypatch, tmp_path):
@@ -448,7 +450,7 @@ def test_h8_a_user_without_a_home(environment, monkeypatch):
     env = environment(*ROCM_TORCH, *OLD_STACK)
     for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "UV_CACHE_DIR"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HOME", "/proc/nowhere")
+    monkeypatch.setenv("HOME", os.devnull)  # Nothing can be made there, even by root.
     assert env.fix("--yes").status == env.run("undo", "--yes").status == 0
     assert env.versions()["transformers"] == "4.57.6"
 
