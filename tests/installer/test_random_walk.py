@@ -114,6 +114,9 @@ class Walk:
         before = disagreements(self.env)
         work()
         self.excused |= disagreements(self.env) - before
+        # Files of a half-moved package stay in a folder that the user has since installed into.
+        owned = {line.partition("/")[0] for file in self.env.site.glob("*/RECORD") for line in file.read_text().split()}
+        self.excused |= {found for found in before if found[0] == "unlisted" and found[1].partition("/")[0] in owned}
         self.once_unmet |= unmet_requirements(self.env)
         self.earlier.clear()
 
