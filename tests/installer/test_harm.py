@@ -439,8 +439,9 @@ def test_h8_an_index_named_for_uv_beats_pip_conf(environment, monkeypatch):
     assert env.fix("--yes").status == 0
 
 
-def test_h8_a_python_that_prints_at_start(environment):
+def test_h8_a_python_that_prints_at_start(environment, monkeypatch, tmp_path):
     env = environment(*ROCM_TORCH, *OLD_STACK)
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))  # uv remembers what an interpreter once answered.
     (env.site / "banner.pth").write_text("import sys; sys.stdout.write('Welcome!')\n")
     assert env.fix("--yes").status == 0
     assert env.shell("transformers").stderr.strip() == os.uname().machine
