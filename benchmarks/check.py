@@ -14,7 +14,7 @@ import time
 import venv
 from pathlib import Path
 
-from tests.diagnosis.trees import HARDWARE, card, distribution, stack, write
+from tests.support.trees import HARDWARE, card, distribution, stack, write
 
 ROUNDS = 7
 CHECK = [sys.executable, "-m", "rocm_doctor", "check", "--static", "--json", "--python"]

@@ -22,11 +22,11 @@ from pathlib import Path
 
 import psutil
 
-from rocm_doctor.recipe import BUILT_IN, DEFAULT, load_recipe
-from rocm_doctor.rules.estimate import estimate
-from rocm_doctor.smoke.sentences import built_in
-from rocm_doctor.tables import load_tables
-from rocm_doctor.text import size
+from rocm_doctor.core.facts.memory_estimate import estimate
+from rocm_doctor.core.facts.recipe import BUILT_IN, DEFAULT, load_recipe
+from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.text import size
+from rocm_doctor.proof.inputs.sentences import built_in
 
 SEEDS = 10
 OLDEST = (

@@ -5,14 +5,14 @@ import sys
 import traceback
 from pathlib import Path
 
-from rocm_doctor.diagnosis import Request, diagnose
-from rocm_doctor.findings import Report
-from rocm_doctor.logs.causes import Explanation
-from rocm_doctor.logs.reading import explain_stream, explain_text, open_log
-from rocm_doctor.logs.text import explanation_lines
-from rocm_doctor.redaction import redact
-from rocm_doctor.reports.text import report_lines
-from rocm_doctor.text import printable
+from rocm_doctor.core.findings import Report
+from rocm_doctor.core.redaction import redact
+from rocm_doctor.core.text import printable
+from rocm_doctor.diagnosis.logs.causes import Explanation
+from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
+from rocm_doctor.diagnosis.logs.log_input import explain_stream, explain_text, open_log
+from rocm_doctor.diagnosis.machine import Request, diagnose
+from rocm_doctor.diagnosis.report_text import report_lines
 
 
 def check(*, python: str | os.PathLike[str] | None = None, static: bool = True, model: str | None = None) -> Report:

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from rocm_doctor.api import explain
 from rocm_doctor.cli import output
-from rocm_doctor.errors import DoctorError
-from rocm_doctor.findings import Finding, Fix
-from rocm_doctor.i18n import _, set_language
-from rocm_doctor.logs.text import explanation_lines
-from rocm_doctor.reports.lines import Line, finding_lines
-from rocm_doctor.text import shell
-from rocm_doctor.versions import numbers
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.findings import Finding, Fix
+from rocm_doctor.core.i18n import _, set_language
+from rocm_doctor.core.lines import Line, finding_lines
+from rocm_doctor.core.text import shell
+from rocm_doctor.core.versions import numbers
+from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
 
 Identity = tuple[int, int, int] | None
 
@@ -76,7 +76,7 @@ def _restart_lines(names: list[str]) -> Iterator[Line]:
     return finding_lines(Finding("restart-needed", "warning", message.format(packages=", ".join(names)), fix=fix))
 
 
-class Extension:
+class KernelHooks:
     def __init__(self, ipython: Any) -> None:
         self._ipython = ipython
         self._watch = ImportWatch()
@@ -117,12 +117,12 @@ class Extension:
             yield from explanation_lines(replace(explanation, causes=causes))
 
 
-_loaded: dict[int, Extension] = {}
+_loaded: dict[int, KernelHooks] = {}
 
 
 def load_ipython_extension(ipython: Any) -> None:
     set_language(None)
-    extension = _loaded[id(ipython)] = Extension(ipython)
+    extension = _loaded[id(ipython)] = KernelHooks(ipython)
     ipython.register_magic_function(extension.magic, magic_name="rocm_doctor")
     ipython.events.register("post_run_cell", extension.after_cell)
 

@@ -14,7 +14,7 @@ import msgspec
 from babel.messages import mofile, pofile
 from babel.messages.catalog import Catalog
 
-from rocm_doctor.pages import pages
+from rocm_doctor.diagnosis.finding_pages import pages
 
 ROOT = Path(__file__).resolve().parent.parent
 CATALOGUES = sorted((ROOT / "rocm_doctor/locale").glob("*/LC_MESSAGES/*.po"))

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from rocm_doctor.i18n import set_language
+from rocm_doctor.core.i18n import set_language
+
+pytest_plugins = ["tests.support.indexes"]
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -11,10 +11,11 @@ import msgspec
 from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.journal import Journal, PackageChange, Unreadable
 from rocm_doctor.changes.store import Store
+from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import Line, paragraph
 from rocm_doctor.environment.environment import Environment, lock_folders
 from rocm_doctor.environment.trees import discard, tree_size
-from rocm_doctor.errors import DoctorError, InputError
-from rocm_doctor.i18n import _
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):
@@ -110,3 +111,7 @@ def prune(store: Store, keep: int = 0) -> list[Entry]:
     except OSError as error:
         raise DoctorError(_("Cannot change {prefix}: {error}").format(prefix=store.folder, error=error)) from error
     return doomed
+
+
+def interrupted_lines() -> Iterator[Line]:
+    return paragraph(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."), tone="warning")

@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.trees import write_durably
-from rocm_doctor.errors import InputError
-from rocm_doctor.i18n import _
 
 VERSION = 1
 FILE = "journal.json"
@@ -25,7 +25,7 @@ class PackageChange(msgspec.Struct, frozen=True):
     new: str | None
 
 
-class Step(msgspec.Struct, frozen=True):
+class JournalStep(msgspec.Struct, frozen=True):
     """`aside` moves `path` to kept/N, where N is the step's position. `place` moves something new to `path`.
 
     `folder` makes an empty folder, which later installations may come to share.
@@ -46,7 +46,7 @@ class Journal(msgspec.Struct, kw_only=True):
     fixes: list[str] = []
     changes: list[PackageChange] = []
     variables: dict[str, str | None] = {}
-    steps: list[Step] = []
+    steps: list[JournalStep] = []
     started: int = 0  # The steps before the last of these are complete; those after it were never begun.
     installed: list[str] | None = None  # The records of the packages that were there before. 0.1.0 wrote none.
     spared: list[int] = []  # Steps that an undo left standing.
@@ -54,7 +54,7 @@ class Journal(msgspec.Struct, kw_only=True):
     def move_to(self, prefix: Path) -> None:
         """Follow an environment that was moved, or is reached by another path."""
 
-        def moved(step: Step) -> Step:
+        def moved(step: JournalStep) -> JournalStep:
             path = Path(step.path)
             inside = path.is_relative_to(self.prefix)
             return msgspec.structs.replace(step, path=str(prefix / path.relative_to(self.prefix))) if inside else step
@@ -62,7 +62,7 @@ class Journal(msgspec.Struct, kw_only=True):
         self.steps, self.prefix = list(map(moved, self.steps)), str(prefix)
 
 
-class _Header(msgspec.Struct):
+class _VersionOnly(msgspec.Struct):
     version: int
 
 
@@ -70,7 +70,7 @@ def load(folder: Path) -> Journal:
     file = folder / FILE
     try:
         data = file.read_bytes()
-        if msgspec.json.decode(data, type=_Header).version > VERSION:
+        if msgspec.json.decode(data, type=_VersionOnly).version > VERSION:
             raise Unreadable(_("{path} was written by a newer rocm-doctor. Upgrade this one.").format(path=file))
         journal = msgspec.json.decode(data, type=Journal)
         if not 0 <= journal.started <= len(journal.steps):

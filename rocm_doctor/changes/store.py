@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import platformdirs
 
 from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.journal import Journal, Unreadable
 from rocm_doctor.environment.environment import Busy, Environment
+from rocm_doctor.environment.state_folder import state_home
 from rocm_doctor.environment.trees import can_write_in, sweep, write_durably
 
 UNFINISHED = "unfinished"
@@ -43,10 +43,6 @@ def _read(file: Path, kind: type[Stored]) -> Stored:
         return msgspec.json.decode(file.read_bytes(), type=kind)
     except (OSError, ValueError, msgspec.MsgspecError):
         return kind()
-
-
-def state_home() -> Path:
-    return platformdirs.user_state_path("rocm-doctor")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rocm_doctor.changes import journal as journals
-from rocm_doctor.changes.journal import Step
+from rocm_doctor.changes.journal import JournalStep
 from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.environment.distributions import RECORD_ENDINGS, Distribution
 from rocm_doctor.environment.startup import HOOK
@@ -151,7 +151,7 @@ class Survey:
     def _changed_steps(self) -> Iterator[int]:
         """Each path is judged by the last step that touched it."""
         for number in self.untouched_before(reversed(self.begun)):
-            step: Step = self.steps[number]
+            step: JournalStep = self.steps[number]
             if not (
                 self._is_intact(number)
                 if step.kind == "place"

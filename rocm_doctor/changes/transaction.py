@@ -15,8 +15,11 @@ from pathlib import Path
 
 from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.action import Action, Moves, missing_folders
-from rocm_doctor.changes.journal import Journal, Step
+from rocm_doctor.changes.journal import Journal, JournalStep
 from rocm_doctor.changes.store import Store
+from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import MIB
 from rocm_doctor.environment.distributions import RECORD_ENDINGS
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.trees import (
@@ -30,9 +33,6 @@ from rocm_doctor.environment.trees import (
     tree_size,
     walk,
 )
-from rocm_doctor.errors import Cancelled, DoctorError
-from rocm_doctor.i18n import _
-from rocm_doctor.text import MIB
 
 
 class NeedsAllowSystem(DoctorError):
@@ -87,7 +87,7 @@ class Transaction:
             if failure := action.failure(changed):
                 raise NoEffect(failure)
 
-    def _steps_for(self, moves: Moves) -> list[Step]:
+    def _steps_for(self, moves: Moves) -> list[JournalStep]:
         leaving = {*moves.old, *filter(os.path.lexists, moves.new)}
         old = sorted(path for path in leaving if leaving.isdisjoint(path.parents))
         for path in (*old, *moves.new):
@@ -98,10 +98,13 @@ class Transaction:
         require_writable(entry for path in old for entry in walk(path) if is_folder(entry))
         folders = sorted({folder for path in moves.new for folder in missing_folders(path, leaving)})
         return [
-            *(Step("aside", str(path), digest(path), tree_size(path)) for path in sorted(old, key=announces)[::-1]),
-            *(Step("folder", str(folder), None, 0) for folder in folders),
             *(
-                Step("place", str(path), digest(moves.new[path]), tree_size(moves.new[path]))
+                JournalStep("aside", str(path), digest(path), tree_size(path))
+                for path in sorted(old, key=announces)[::-1]
+            ),
+            *(JournalStep("folder", str(folder), None, 0) for folder in folders),
+            *(
+                JournalStep("place", str(path), digest(moves.new[path]), tree_size(moves.new[path]))
                 for path in sorted(moves.new, key=announces)
             ),
         ]
@@ -150,7 +153,7 @@ class Transaction:
                 discard(self.kept(number))
         del journal.steps[down_to:]
 
-    def _revert_step(self, step: Step, kept: Path) -> None:
+    def _revert_step(self, step: JournalStep, kept: Path) -> None:
         path = Path(step.path)
         self.undeletable.update(sweep(path.parent))
         if step.kind == "folder":

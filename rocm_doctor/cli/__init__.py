@@ -11,8 +11,8 @@ import click
 
 from rocm_doctor import __version__
 from rocm_doctor.cli import options, output
-from rocm_doctor.errors import Cancelled, DoctorError, InputError
-from rocm_doctor.i18n import _, set_language
+from rocm_doctor.core.errors import Cancelled, DoctorError, InputError
+from rocm_doctor.core.i18n import _, set_language
 
 COMMANDS = {
     "heal": "The whole job: check, fix, check again, smoke.",
@@ -40,7 +40,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"rocm_doctor.cli.{cmd_name}"), cmd_name)
+        command: click.Command = getattr(importlib.import_module(f"rocm_doctor.cli.{cmd_name}_command"), cmd_name)
         command.short_help = COMMANDS[cmd_name]
         if not any(parameter.name == "lang" for parameter in command.params):
             options.language_option(command)
@@ -79,7 +79,7 @@ def cli(
             )
         return None
     if as_json or not (output.interactive() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
-        from rocm_doctor.cli.check import check
+        from rocm_doctor.cli.check_command import check
 
         return int(ctx.invoke(check, as_json=as_json, **asked))
     from rocm_doctor.tui.app import DoctorApp

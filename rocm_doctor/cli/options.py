@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from rocm_doctor.cli import output
-from rocm_doctor.errors import InputError
-from rocm_doctor.i18n import LANGUAGES, _, set_language
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import LANGUAGES, _, set_language
 
 
 def _choose_language(ctx: click.Context, parameter: click.Parameter, language: str | None) -> None:
@@ -22,7 +22,7 @@ def _reserve_stdout(ctx: click.Context, parameter: click.Parameter, as_json: boo
 def known_ids(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
     ids = tuple(name.strip() for names in given for name in names.split(","))
     if ids:
-        from rocm_doctor.pages import pages
+        from rocm_doctor.diagnosis.finding_pages import pages
 
         if unknown := [name for name in ids if name not in pages()]:
             raise InputError(

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from rocm_doctor.redaction import command_without_secrets, redact, redact_command
-from rocm_doctor.reports.json import to_json
-from rocm_doctor.reports.lines import Line, Tone, wrapped
-from rocm_doctor.text import printable
+from rocm_doctor.core.documents import to_json
+from rocm_doctor.core.lines import Line, Tone, wrapped
+from rocm_doctor.core.redaction import command_without_secrets, redact, redact_command
+from rocm_doctor.core.text import printable
 
 STYLES: dict[Tone, dict[str, Any]] = {
     "error": {"fg": "red", "bold": True},

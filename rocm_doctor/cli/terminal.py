@@ -8,13 +8,13 @@ import click
 from rocm_doctor.cli import output
 
 if TYPE_CHECKING:
-    from rocm_doctor.snapshot import Interpreter
+    from rocm_doctor.core.facts.snapshot import Interpreter
     from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 
 
 def terminal(*, yes: bool = False, allow_system: bool = False, download: bool = False) -> "Dialogue":
-    from rocm_doctor.cli.smoke_progress import ProgressBar
-    from rocm_doctor.smoke.events import Event as SmokeProgress
+    from rocm_doctor.cli.progress_bar import ProgressBar
+    from rocm_doctor.proof.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Consent, Dialogue, Notice, Progress
 
     bar = click.get_current_context().with_resource(ProgressBar())
@@ -40,9 +40,9 @@ def terminal(*, yes: bool = False, allow_system: bool = False, download: bool = 
 
 def warn_if_interrupted(python: "Interpreter") -> None:
     """For a command that only reads."""
+    from rocm_doctor.changes.history import interrupted_lines
     from rocm_doctor.changes.store import interrupted
     from rocm_doctor.environment.environment import Environment
-    from rocm_doctor.reports.text import interrupted_lines
 
     if interrupted(Environment(python)):
         output.show(interrupted_lines(), err=True)

@@ -10,15 +10,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.facts.snapshot import Interpreter, Package
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import series
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.interpreter import probe_interpreter
-from rocm_doctor.environment.packages import probe_packages
+from rocm_doctor.environment.package_metadata import probe_packages
 from rocm_doctor.environment.startup import GUARD_FILE, Startup, read_startup
 from rocm_doctor.environment.variables import with_variables
-from rocm_doctor.errors import DoctorError
-from rocm_doctor.i18n import _
-from rocm_doctor.snapshot import Interpreter, Package
-from rocm_doctor.versions import series
 
 if TYPE_CHECKING:
     from rocm_doctor.environment.installers import InstallerSettings

@@ -13,11 +13,11 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from packaging.requirements import Requirement
 
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import requirement
 from rocm_doctor.environment.startup import GUARD_FILE
 from rocm_doctor.environment.variables import UV_CONSTRAINT
-from rocm_doctor.errors import InputError
-from rocm_doctor.i18n import _
-from rocm_doctor.versions import requirement
 
 FETCH_SECONDS = 30
 # The keys of uv.toml that say where packages are and how to reach them. The others change what is resolved.

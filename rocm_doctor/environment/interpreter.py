@@ -6,14 +6,14 @@ import re
 
 import msgspec
 
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.snapshot import Interpreter
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import last_line
+from rocm_doctor.core.versions import numbers, series
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.target import find_target, image_candidates
 from rocm_doctor.environment.variables import UV_CONSTRAINT, matters
-from rocm_doctor.errors import InputError
-from rocm_doctor.i18n import _
-from rocm_doctor.snapshot import Interpreter
-from rocm_doctor.text import last_line
-from rocm_doctor.versions import numbers, series
 
 CHILD_SCRIPTS = os.path.join(os.path.dirname(__file__), "child")
 TIMEOUT_SECONDS = 10

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from rocm_doctor.errors import DoctorError
-from rocm_doctor.i18n import _
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
 
 HOOK = "_rocm_doctor_hook"
 GUARD_FILE = "rocm-doctor-constraints.txt"

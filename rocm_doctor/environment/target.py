@@ -2,9 +2,9 @@
 
 import os
 
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.environment.host import Host
-from rocm_doctor.errors import InputError
-from rocm_doctor.i18n import N_, _
 
 ORIGINS = {
     "--python": N_("given by --python"),

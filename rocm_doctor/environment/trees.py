@@ -9,9 +9,9 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from rocm_doctor.errors import DoctorError
-from rocm_doctor.i18n import _
-from rocm_doctor.text import MIB, size
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import MIB, size
 
 BYTECODE = "__pycache__"
 _SCRAP = ".rocm-doctor-scrap"  # Starts the name of a copy in the making, or of a folder that is being deleted.

@@ -4,20 +4,20 @@ import re
 from collections.abc import Callable, Sequence
 
 from rocm_doctor import __version__
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.snapshot import Driver, Gpu, Snapshot, Tool
+from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.interpreter import probe_interpreter
-from rocm_doctor.environment.packages import probe_packages
+from rocm_doctor.environment.package_metadata import probe_packages
 from rocm_doctor.environment.variables import with_variables
-from rocm_doctor.errors import InputError
-from rocm_doctor.i18n import _
-from rocm_doctor.probes.extensions import probe_extensions
+from rocm_doctor.probes.compiled_extensions import probe_extensions
 from rocm_doctor.probes.hardware import NVIDIA, pci_gpus, probe_driver, probe_gpus
+from rocm_doctor.probes.recorded_variables import probe_variables
 from rocm_doctor.probes.rocm import TOOLS, probe_rocm, run_tool
 from rocm_doctor.probes.system import is_wsl, probe_system
 from rocm_doctor.probes.torch_build import probe_torch
-from rocm_doctor.probes.variables import probe_variables
 from rocm_doctor.probes.workspace import probe_workspace
-from rocm_doctor.snapshot import Driver, Gpu, Snapshot, Tool
 
 
 def declared_gpus(names: Sequence[str]) -> tuple[Gpu, ...]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from rocm_doctor.devices import gfx_name
+from rocm_doctor.core.facts.devices import gfx_name
+from rocm_doctor.core.facts.snapshot import Driver, Gpu
 from rocm_doctor.environment.host import Host
-from rocm_doctor.snapshot import Driver, Gpu
 
 AMD, NVIDIA = "0x1002", "0x10de"
 PCI = "/sys/bus/pci/devices"

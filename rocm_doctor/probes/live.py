@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from rocm_doctor.core.facts.snapshot import Live, Snapshot, Trial
+from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.child.trials import DTYPES, MARK
-from rocm_doctor.snapshot import Live, Snapshot, Trial
-from rocm_doctor.text import last_line
 
 TIMEOUT_SECONDS = 180  # The first import from a cloud image's cold disk can take minutes.
 PARALLEL_CHILDREN = 4
@@ -26,10 +26,12 @@ IMPORTS = {
 }
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
-Step = tuple[str, str, str]
+TrialRequest = tuple[str, str, str]
 
 
-def run_steps(host: Host, python: str, steps: Sequence[Step], timeout: float = TIMEOUT_SECONDS) -> list[dict[str, Any]]:
+def run_steps(
+    host: Host, python: str, steps: Sequence[TrialRequest], timeout: float = TIMEOUT_SECONDS
+) -> list[dict[str, Any]]:
     """Each step's answer. After a crash a new child takes the steps on other subjects; a hang ends them all."""
     answers: list[dict[str, Any]] = []
     while steps:
@@ -47,12 +49,12 @@ def run_steps(host: Host, python: str, steps: Sequence[Step], timeout: float = T
     return answers
 
 
-def compute_steps(device: str) -> list[Step]:
+def compute_steps(device: str) -> list[TrialRequest]:
     return [(kind, dtype, device) for dtype in DTYPES for kind in ("matmul", "attention", "backward")]
 
 
 def _on_gpus(
-    host: Host, ask: Callable[[Sequence[Step]], list[dict[str, Any]]], gpus: list[Any], four_bit: bool
+    host: Host, ask: Callable[[Sequence[TrialRequest]], list[dict[str, Any]]], gpus: list[Any], four_bit: bool
 ) -> list[Any]:
     devices = [f"cuda:{index}" for index in range(len(gpus))]
     jobs = [compute_steps(device) for device in devices]
@@ -72,7 +74,7 @@ def with_live_probes(host: Host, snapshot: Snapshot) -> Snapshot:
     if snapshot.torch is None:
         return snapshot
 
-    def ask(steps: Sequence[Step]) -> list[dict[str, Any]]:
+    def ask(steps: Sequence[TrialRequest]) -> list[dict[str, Any]]:
         return run_steps(host, snapshot.python.executable, steps)
 
     installed = {package.name for package in snapshot.packages}

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from rocm_doctor.core.facts.snapshot import Rocm, RocmInstall, Tool, ToolReading
+from rocm_doctor.core.text import last_line, strip_escapes
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.tool_output import parse_amd_smi, parse_rocm_smi, parse_rocminfo
-from rocm_doctor.snapshot import Rocm, RocmInstall, Tool, ToolReading
-from rocm_doctor.text import last_line, strip_escapes
 
 TIMEOUT_SECONDS = 4
 TOOLS: dict[str, tuple[list[str], Callable[[str], ToolReading]]] = {

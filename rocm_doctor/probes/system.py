@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 
+from rocm_doctor.core.facts.snapshot import Interpreter, System, Wsl
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import system_library_folders
-from rocm_doctor.snapshot import Interpreter, System, Wsl
 
 _UNLIMITED = 1 << 60  # cgroup v1 spells "no limit" as a huge number.
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rocm_doctor.snapshot import ToolGpu, ToolReading
-from rocm_doctor.text import MIB, strip_escapes
+from rocm_doctor.core.facts.snapshot import ToolGpu, ToolReading
+from rocm_doctor.core.text import MIB, strip_escapes
 
 _ERROR = re.compile(
     r"(?im)^.{0,200}?(?:NOT loaded|Unable to open|not initiali[sz]ed|HSA_STATUS_ERROR|error while loading|"

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from rocm_doctor.core.facts.snapshot import Backend, Interpreter, Library, Torch
+from rocm_doctor.core.versions import numbers
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import read_elf, search_order
 from rocm_doctor.probes.rocm import release_holding
-from rocm_doctor.snapshot import Backend, Interpreter, Library, Torch
-from rocm_doctor.versions import numbers
 
 _ASSIGNMENT = re.compile(r"""(?m)^(\w+)[ \t]*(?::[^=\n]*)?=[ \t]*(?:None\b|(['"])(.*?)\2)""")
 _TARGET = re.compile(r"gfx[0-9]{1,3}[0-9a-f]{2}(?![0-9a-z])")

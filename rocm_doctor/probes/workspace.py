@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import msgspec
 
+from rocm_doctor.core.facts.snapshot import Interpreter, Workspace
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.startup import GUARD_FILE, guard_constraints
 from rocm_doctor.probes.system import hub_home
-from rocm_doctor.snapshot import Interpreter, Workspace
 
 
 class _KernelSpec(msgspec.Struct):

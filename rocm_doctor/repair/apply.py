@@ -6,14 +6,14 @@ from typing import Literal
 import msgspec
 
 from rocm_doctor.changes.transaction import NoEffect, Transaction
-from rocm_doctor.diagnosis import Diagnosis, Request, diagnose
-from rocm_doctor.errors import Cancelled, DoctorError
-from rocm_doctor.findings import Finding, Report, SetVariable
-from rocm_doctor.i18n import _
-from rocm_doctor.installer.uv import Uv
-from rocm_doctor.repair.actions import actions_for
-from rocm_doctor.repair.imports import Imports, ImportTest, packages_of, still_failing
+from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.findings import Finding, Report, SetVariable
+from rocm_doctor.core.i18n import _
+from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
+from rocm_doctor.repair.import_test import Imports, ImportTest, packages_of, still_failing
 from rocm_doctor.repair.plan import Plan, PlannedFix, make_plan
+from rocm_doctor.repair.plan_actions import actions_for
+from rocm_doctor.wheels.resolving.uv import Uv
 
 
 class FailedFix(msgspec.Struct, frozen=True):

@@ -7,14 +7,14 @@ from typing import Literal
 
 import msgspec
 
-from rocm_doctor.changes.actions.packages import would_be_shadowed
+from rocm_doctor.changes.actions.swap_packages import would_be_shadowed
 from rocm_doctor.changes.journal import PackageChange
+from rocm_doctor.core.facts.snapshot import Package
+from rocm_doctor.core.facts.torch_family import in_family
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import local_tag
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment, same_folder
-from rocm_doctor.family import in_family
-from rocm_doctor.i18n import _
-from rocm_doctor.snapshot import Package
-from rocm_doctor.versions import local_tag
 
 
 class Obstacle(msgspec.Struct, frozen=True):

@@ -7,21 +7,29 @@ from dataclasses import replace
 import msgspec
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from rocm_doctor.case import Case
 from rocm_doctor.changes.journal import PackageChange
-from rocm_doctor.devices import OVERRIDE
-from rocm_doctor.diagnosis import Diagnosis
+from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.facts.devices import OVERRIDE
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family, is_runtime
+from rocm_doctor.core.findings import (
+    Finding,
+    FixAction,
+    InstallFromTorchIndex,
+    Remove,
+    ReplaceTorch,
+    Require,
+    SetVariable,
+)
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import name_of, satisfies
+from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.variables import Variables
-from rocm_doctor.errors import Cancelled, DoctorError
-from rocm_doctor.family import COMPANIONS, in_family, is_runtime
-from rocm_doctor.findings import Action, Finding, InstallFromTorchIndex, Remove, ReplaceTorch, Require, SetVariable
-from rocm_doctor.i18n import _
-from rocm_doctor.installer.builds import resolve_with_new_torch
-from rocm_doctor.installer.mirrors import TorchIndex
-from rocm_doctor.installer.resolver import Resolution, Wanted, name_of, resolve
-from rocm_doctor.installer.uv import Unsolvable, Uv
 from rocm_doctor.repair.ownership import Obstacle, ownership_obstacles
-from rocm_doctor.versions import satisfies
+from rocm_doctor.wheels.resolving.builds import resolve_with_new_torch
+from rocm_doctor.wheels.resolving.mirrors import TorchIndex
+from rocm_doctor.wheels.resolving.resolver import Resolution, Wanted, resolve
+from rocm_doctor.wheels.resolving.uv import Unsolvable, Uv
 
 
 class PlannedFix(msgspec.Struct, frozen=True):
@@ -157,7 +165,7 @@ def _apportion(
     }
 
 
-def _actions(findings: Sequence[Finding]) -> list[Action]:
+def _actions(findings: Sequence[Finding]) -> list[FixAction]:
     return [action for finding in findings if finding.fix for action in finding.fix.actions]
 
 

@@ -12,19 +12,19 @@ from textual.reactive import var
 from textual.screen import Screen
 from textual.widgets import Footer, Static, TabbedContent, TabPane
 
-from rocm_doctor.errors import DoctorError
-from rocm_doctor.i18n import N_, _
-from rocm_doctor.reports.lines import Line
-from rocm_doctor.tui.diagnose import DiagnosePane
-from rocm_doctor.tui.dialogs import Page, help_lines
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.lines import Line
+from rocm_doctor.tui.diagnose_tab import DiagnosePane
+from rocm_doctor.tui.dialogs import TextDialog, help_lines
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import TranslatedKeys, plain
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis import Diagnosis, Request
-    from rocm_doctor.installer.mirrors import Mirrors
+    from rocm_doctor.diagnosis.machine import Diagnosis, Request
+    from rocm_doctor.wheels.resolving.mirrors import Mirrors
 
-# Each is the class NamePane of the module of that name, imported when its tab is first opened.
+# Each is the class NamePane of the module name_tab, imported when its tab is first opened.
 TABS = {"diagnose": N_("Diagnose"), "fix": N_("Fix"), "smoke": N_("Smoke"), "pin": N_("Pin"), "explain": N_("Explain")}
 
 
@@ -63,13 +63,13 @@ class DoctorApp(App[None]):
 
     @property
     def request(self) -> "Request":
-        from rocm_doctor.diagnosis import Request
+        from rocm_doctor.diagnosis.machine import Request
 
         return Request(**self.asked)
 
     @property
     def mirrors(self) -> "Mirrors":
-        from rocm_doctor.installer.mirrors import Mirrors
+        from rocm_doctor.wheels.resolving.mirrors import Mirrors
 
         return Mirrors(*self.indexes)
 
@@ -98,7 +98,7 @@ class DoctorApp(App[None]):
         self.asked["python"], self.diagnosis = python, None
 
     def watch_diagnosis(self, diagnosis: "Diagnosis | None") -> None:
-        from rocm_doctor.reports.text import heading
+        from rocm_doctor.diagnosis.report_text import heading
 
         subject = heading(diagnosis.report) if diagnosis else ""
         if self.read_only:
@@ -115,7 +115,7 @@ class DoctorApp(App[None]):
     async def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
         name = event.pane.id or ""
         if not event.pane.children:
-            module = await asyncio.to_thread(importlib.import_module, f"rocm_doctor.tui.{name}")
+            module = await asyncio.to_thread(importlib.import_module, f"rocm_doctor.tui.{name}_tab")
             await event.pane.mount(getattr(module, f"{name.title()}Pane")())
         self.panes[name] = event.pane.query_one(Pane)
         if self.active_tab == name:
@@ -123,7 +123,7 @@ class DoctorApp(App[None]):
             self.panes[name].update_actions()
 
     def action_help(self) -> None:
-        self.push_screen(Page(_("Help"), help_lines()))
+        self.push_screen(TextDialog(_("Help"), help_lines()))
 
     def action_command_palette(self) -> None:
         from textual.command import CommandPalette
@@ -169,6 +169,6 @@ class DoctorApp(App[None]):
         if self.read_only or not (self.diagnosis and self.diagnosis.case.snapshot.python.variables):
             return ()
         from rocm_doctor.environment.environment import Environment
-        from rocm_doctor.repair.lines import variable_lines
+        from rocm_doctor.repair.repair_text import variable_lines
 
         return variable_lines(Environment(self.diagnosis.case.snapshot.python).lacking_in_shell)

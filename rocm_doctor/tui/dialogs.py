@@ -9,8 +9,8 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Button, Footer, Input, Static
 
-from rocm_doctor.i18n import N_, _
-from rocm_doctor.reports.lines import Line, pad, paragraph
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.lines import Line, pad, paragraph
 from rocm_doctor.tui.widgets import LinesView, Result, TranslatedKeys, plain
 
 
@@ -31,7 +31,7 @@ class Dialog(TranslatedKeys[Result | None], ModalScreen[Result | None]):
         raise NotImplementedError
 
 
-class Page(Dialog[bool]):
+class TextDialog(Dialog[bool]):
     def __init__(self, heading: str, lines: Iterable[Line]) -> None:
         super().__init__(heading)
         self.lines = lines
@@ -40,7 +40,7 @@ class Page(Dialog[bool]):
         yield LinesView(lines=self.lines)
 
 
-class Confirm(Page):
+class Confirm(TextDialog):
     """Only `y`, or its button, agrees: a stray Enter never changes anything."""
 
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -10,16 +10,16 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import Button
 
-from rocm_doctor.errors import Cancelled, DoctorError
-from rocm_doctor.i18n import N_, _
-from rocm_doctor.redaction import redact_command
-from rocm_doctor.reports.lines import MARKS, Line, paragraph
-from rocm_doctor.text import printable
+from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.lines import MARKS, Line, paragraph
+from rocm_doctor.core.redaction import redact_command
+from rocm_doctor.core.text import printable
 from rocm_doctor.tui.dialogs import Confirm, Prompt
 from rocm_doctor.tui.widgets import LinesView
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis import Diagnosis
+    from rocm_doctor.diagnosis.machine import Diagnosis
     from rocm_doctor.tui.app import DoctorApp
     from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 

@@ -10,11 +10,11 @@ from textual.content import Content
 from textual.screen import Screen
 from textual.widgets import Button, Static
 
-from rocm_doctor.findings import Finding
-from rocm_doctor.i18n import _
-from rocm_doctor.redaction import redact
-from rocm_doctor.reports.lines import SEVERITY_NAMES, Line, Tone, fix_lines, paragraph, wrapped
-from rocm_doctor.text import printable
+from rocm_doctor.core.findings import Finding
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import SEVERITY_NAMES, Line, Tone, fix_lines, paragraph, wrapped
+from rocm_doctor.core.redaction import redact
+from rocm_doctor.core.text import printable
 
 Result = TypeVar("Result")
 
@@ -43,7 +43,7 @@ def button(label: str, action: str, *, primary: bool = False) -> Button:
 
 
 def _detail_lines(finding: Finding) -> Iterator[Line]:
-    from rocm_doctor.pages import pages
+    from rocm_doctor.diagnosis.finding_pages import pages
 
     page = pages()[finding.id]
     yield from paragraph(finding.message, tone=finding.severity)

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import Line, paragraph
+from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.i18n import _
-from rocm_doctor.redaction import command_without_secrets
-from rocm_doctor.reports.lines import Line, paragraph
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis import Diagnosis
-    from rocm_doctor.smoke.events import Event as SmokeProgress
+    from rocm_doctor.diagnosis.machine import Diagnosis
+    from rocm_doctor.proof.progress import SmokeProgress
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,22 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from rocm_doctor.changes.history import interrupted_lines
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.changes.transaction import transaction
-from rocm_doctor.diagnosis import Diagnosis, Request, diagnose, examine
+from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.findings import Report
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import Line, paragraph
+from rocm_doctor.core.text import shell_commands
+from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose, examine
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.errors import DoctorError, InputError
-from rocm_doctor.findings import Report
-from rocm_doctor.i18n import _
-from rocm_doctor.installer.mirrors import Mirrors
-from rocm_doctor.installer.uv import Uv
-from rocm_doctor.repair import lines
+from rocm_doctor.repair import repair_text
 from rocm_doctor.repair.apply import AppliedFix, FailedFix, Repair
-from rocm_doctor.repair.guard import Guard
+from rocm_doctor.repair.guard_state import Guard
 from rocm_doctor.repair.plan import Plan, PlannedFix, make_plan
-from rocm_doctor.reports.lines import Line, paragraph
-from rocm_doctor.reports.text import interrupted_lines
+from rocm_doctor.wheels.resolving.mirrors import Mirrors
+from rocm_doctor.wheels.resolving.uv import Uv
 from rocm_doctor.workflows import guard
 from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue, Question
 from rocm_doctor.workflows.undo import recover
@@ -72,15 +73,15 @@ def fix(
         return FixResult(status="refused", go_ahead=recovery.go_ahead, report=known.report), known
     result, diagnosis = plan_and_apply(request, known, options, dialogue)
     lacking = Environment(diagnosis.case.snapshot.python).lacking_in_shell
-    dialogue.show(lines.withheld_lines(result.withheld, diagnosis.case, options.mirrors.options))
-    dialogue.show(lines.variable_lines(lacking))
+    dialogue.show(repair_text.withheld_lines(result.withheld, diagnosis.case, options.mirrors.options))
+    dialogue.show(repair_text.variable_lines(lacking))
     repaired = result.transaction and any(plan.changes for plan in result.plans)
     guarded = guard.offer(request, diagnosis, dialogue) if repaired else None
     if guarded:  # What the interpreter does as it starts has changed; what the live probes saw has not.
         snapshot = replace(examine(request).snapshot, live=diagnosis.case.snapshot.live)
         diagnosis = diagnosis.about(snapshot, request.ignore)
         dialogue.on_event(Diagnosed(diagnosis))
-    return replace(result, recovered=recovered, shell=tuple(lines.shell_commands(lacking)), guard=guarded), diagnosis
+    return replace(result, recovered=recovered, shell=tuple(shell_commands(lacking)), guard=guarded), diagnosis
 
 
 def plan_and_apply(
@@ -115,12 +116,12 @@ def plan_and_apply(
         report=repair.diagnosis.report,
     )
     dialogue.on_event(Diagnosed(repair.diagnosis))
-    dialogue.show(lines.applied_lines(repair))
+    dialogue.show(repair_text.applied_lines(repair))
     return result, repair.diagnosis
 
 
 def _preview(plan: Plan, heading: str) -> Iterator[Line]:
-    yield from (Line(), Line(heading, "strong"), *lines.plan_lines(plan), Line())
+    yield from (Line(), Line(heading, "strong"), *repair_text.plan_lines(plan), Line())
 
 
 def _plan_with_consent(uv: Uv, diagnosis: Diagnosis, options: FixOptions, dialogue: Dialogue) -> Plan:

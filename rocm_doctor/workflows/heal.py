@@ -5,16 +5,16 @@ from typing import Literal
 
 import msgspec
 
-from rocm_doctor.diagnosis import Request
-from rocm_doctor.findings import Report
-from rocm_doctor.healing import errors_left, sinking_errors
-from rocm_doctor.i18n import _
-from rocm_doctor.installer.mirrors import Mirrors
-from rocm_doctor.reports.lines import MARKS, Line, finding_lines, paragraph
-from rocm_doctor.reports.text import report_lines
-from rocm_doctor.smoke.lines import result_lines
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.core.findings import Report
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import MARKS, Line, finding_lines, paragraph
+from rocm_doctor.diagnosis.machine import Request
+from rocm_doctor.diagnosis.report_text import report_lines
+from rocm_doctor.proof.outputs.result_text import result_lines
+from rocm_doctor.proof.readiness import errors_left, sinking_errors
+from rocm_doctor.proof.smoke_plan import SmokeOptions
+from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue, Event
 from rocm_doctor.workflows.fix import FixOptions, FixResult, fix
 from rocm_doctor.workflows.smoke import prove

@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
+from rocm_doctor.changes.history import interrupted_lines
 from rocm_doctor.changes.store import interrupted
-from rocm_doctor.diagnosis import Request
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import Line
+from rocm_doctor.diagnosis.machine import Request
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.errors import DoctorError
-from rocm_doctor.i18n import _
-from rocm_doctor.pinning.install import Installation, InstallOptions, build, is_venv, prepare_install
-from rocm_doctor.pinning.lines import choice_lines, installation_lines
-from rocm_doctor.repair.lines import plan_lines
-from rocm_doctor.reports.lines import Line
-from rocm_doctor.reports.text import interrupted_lines
+from rocm_doctor.repair.new_environment import Installation, InstallOptions, build, is_venv, prepare_install
+from rocm_doctor.repair.repair_text import installation_lines, plan_lines
+from rocm_doctor.wheels.pin_text import choice_lines
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.undo import recover
 

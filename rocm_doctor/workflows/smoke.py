@@ -5,16 +5,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rocm_doctor.changes.history import interrupted_lines
 from rocm_doctor.changes.store import interrupted
-from rocm_doctor.diagnosis import Diagnosis, Request, diagnose
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import paragraph
+from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.i18n import _
-from rocm_doctor.installer.mirrors import Mirrors
-from rocm_doctor.reports.lines import paragraph
-from rocm_doctor.reports.text import interrupted_lines
-from rocm_doctor.smoke.plan import PlannedRun, SmokeOptions, plan_smoke
-from rocm_doctor.smoke.result import SmokeResult
-from rocm_doctor.smoke.runner import evaluate_again, run_smoke
+from rocm_doctor.proof.smoke_plan import PlannedRun, SmokeOptions, plan_smoke
+from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.proof.smoke_run import evaluate_again, run_smoke
+from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.fix import FixOptions, plan_and_apply
 

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from rocm_doctor.changes import history
 from rocm_doctor.changes.history import Entry, History
 from rocm_doctor.changes.journal import Journal
+from rocm_doctor.changes.reversal import LaterChanges, Reversal, UndoPlan
 from rocm_doctor.changes.store import Store, interrupted
 from rocm_doctor.changes.transaction import Transaction, locked
-from rocm_doctor.changes.undo import LaterChanges, Reversal, UndoPlan
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import MARKS, Line, paragraph
+from rocm_doctor.core.text import shell, size
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.errors import DoctorError
-from rocm_doctor.i18n import _
-from rocm_doctor.repair.lines import undo_plan_lines
-from rocm_doctor.reports.lines import MARKS, Line, paragraph
-from rocm_doctor.text import shell, size
+from rocm_doctor.repair.history_text import undo_plan_lines
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 
 

@@ -7,10 +7,10 @@ import click
 import pytest
 
 from rocm_doctor.cli import COMMANDS, cli
-from rocm_doctor.reports.json import to_json
+from rocm_doctor.core.documents import to_json
 from scripts import reference, translations
-from tests.command import doctor, document
-from tests.machines import machine
+from tests.support.command import doctor, document
+from tests.support.machines import machine
 
 ROOT = translations.ROOT
 

@@ -12,7 +12,7 @@ import pytest
 
 from rocm_doctor import __version__
 from scripts import add_pip
-from tests.diagnosis.trees import write
+from tests.support.trees import write
 
 ROOT = Path(__file__).parents[2]
 SOURCES = ("install.sh", "pyproject.toml", "README.md", "LICENSE", "rocm_doctor", "rules", "recipes", "scripts")

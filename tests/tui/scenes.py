@@ -3,15 +3,15 @@
 import math
 
 from rocm_doctor.changes.journal import PackageChange
-from rocm_doctor.errors import Cancelled
-from rocm_doctor.i18n import _
+from rocm_doctor.core.errors import Cancelled
+from rocm_doctor.core.facts.scores import Scores
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import MIB
+from rocm_doctor.proof.progress import SmokeProgress
+from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.repair.plan import Plan, PlannedFix
-from rocm_doctor.smoke.events import Event
-from rocm_doctor.smoke.gates import Gate
-from rocm_doctor.smoke.result import SmokeResult
-from rocm_doctor.smoke.scores import Scores
-from rocm_doctor.text import MIB
-from tests.machines import diagnosis_of, extension, gpu, machine, package
+from rocm_doctor.rules.runs.gate_rules import Gate
+from tests.support.machines import diagnosis_of, extension, gpu, machine, package
 
 CLOUD_IMAGE = machine(
     gpus=(gpu(gib=48, name="Radeon Pro W7900"),),
@@ -39,7 +39,7 @@ def stage(monkeypatch, finish_smoke, snapshot=CLOUD_IMAGE):
         return Plan(fixes=tuple(fixes), changes=tuple(PackageChange(*change) for change in changes))
 
     def smoke(_plan, _diagnosis, _may_download, on_event, cancel):
-        on_event(Event(recipe="gemma4-tiny", phase="train", done=120, total=200, losses=LOSSES, seconds_left=9))
+        on_event(SmokeProgress(recipe="gemma4-tiny", phase="train", done=120, total=200, losses=LOSSES, seconds_left=9))
         while not finish_smoke.wait(0.01):
             if cancel.is_set():
                 raise Cancelled(_("Cancelled."))
@@ -49,6 +49,6 @@ def stage(monkeypatch, finish_smoke, snapshot=CLOUD_IMAGE):
             before=Scores(accuracy=0.17, rows=240), after=Scores(accuracy=0.99, rows=240),
         )  # fmt: skip
 
-    monkeypatch.setattr("rocm_doctor.diagnosis.diagnose", lambda *_arguments: diagnosis_of(snapshot))
+    monkeypatch.setattr("rocm_doctor.diagnosis.machine.diagnose", lambda *_arguments: diagnosis_of(snapshot))
     monkeypatch.setattr("rocm_doctor.workflows.fix.make_plan", plan)
     monkeypatch.setattr("rocm_doctor.workflows.smoke.run_smoke", smoke)

@@ -6,11 +6,10 @@ from msgspec.structs import replace
 from textual.events import Paste
 
 from rocm_doctor.changes.transaction import Transaction
-from rocm_doctor.reports.json import to_json
-from rocm_doctor.snapshot_file import load_snapshot
-from tests.installer.conftest import environment, only_stand_in_indexes, world  # noqa: F401
-from tests.installer.stand_ins import OLD_STACK, ROCM_TORCH, tree
-from tests.machines import HEALTHY, diagnosis_of, gpu, live, machine
+from rocm_doctor.core.documents import to_json
+from rocm_doctor.core.facts.snapshot_file import load_snapshot
+from tests.support.machines import HEALTHY, diagnosis_of, gpu, live, machine
+from tests.support.stand_ins import OLD_STACK, ROCM_TORCH, tree
 from tests.tui.driving import using
 from tests.tui.scenes import CLOUD_IMAGE, stage
 
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture
-def old(environment):  # noqa: F811
+def old(environment):
     return environment(*ROCM_TORCH, *OLD_STACK)
 
 
@@ -125,7 +124,7 @@ async def test_layers_fill_in_while_the_live_probes_run(monkeypatch):
 
     stage(monkeypatch, done, HEALTHY)
     async with using() as user:
-        monkeypatch.setattr("rocm_doctor.diagnosis.diagnose", diagnose)
+        monkeypatch.setattr("rocm_doctor.diagnosis.machine.diagnose", diagnose)
         await user.pilot.press("r")
         await user.until(lambda: "testing…" in user.screen)
         assert "✓ GPU" in user.screen

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from textual.events import Paste
 
-from rocm_doctor.i18n import set_language
+from rocm_doctor.core.i18n import set_language
 from tests.tui.driving import using
 from tests.tui.scenes import LOG, stage
 

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rocm_doctor.cli import options, output
+from rocm_doctor.cli.terminal import warn_if_interrupted
+from rocm_doctor.core.i18n import _
+
+
+@click.command(epilog="Example: rocm-doctor check --static --python ~/venv")
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path))
+@options.python_option
+@options.static_option
+@options.recipe_option
+@options.model_option
+@options.gpu_option
+@options.root_option
+@options.from_option
+@options.data_option
+@options.ignore_option
+@click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
+@click.option("--verbose", "-v", is_flag=True, help="Also show notes in full, and what passed or was skipped.")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["text", "json", "markdown"]),
+    default="text",
+    help="markdown suits a bug report.",
+)
+@options.json_option
+def check(files: tuple[Path, ...], strict: bool, verbose: bool, style: str, as_json: bool, **asked: Any) -> int:
+    """Diagnose the GPU, the driver, torch and the training libraries.
+
+    FILES are scripts, notebooks or requirements files to read, never to run, before they cost GPU hours.
+    """
+    from rocm_doctor.core.lines import next_line
+    from rocm_doctor.diagnosis.machine import Request, diagnose, with_files
+    from rocm_doctor.diagnosis.report_text import next_command, report_lines
+
+    as_json = as_json or style == "json"
+    output.reserve_stdout_for_json(as_json)
+    request = Request(**asked)
+
+    def announce(_static: object) -> None:
+        output.say(_("Importing the stack and testing the GPU; --static skips this…"), "dim", err=True)
+
+    diagnosis = diagnose(request, on_static=announce if output.interactive() else None)
+    case, report = with_files(diagnosis, files, request.ignore) if files else diagnosis
+    if not (request.snapshot_file or request.root):
+        warn_if_interrupted(case.snapshot.python)
+    if as_json:
+        output.emit_json(report)
+    elif style == "markdown":
+        from rocm_doctor.diagnosis.report_markdown import to_markdown
+
+        output.say(to_markdown(case, report))
+    else:
+        output.show(report_lines(report, verbose=verbose))
+        if not (request.snapshot_file or request.root) and (command := next_command(case, report)):
+            output.show([next_line(command)])
+    failing = ("error", "warning") if strict else ("error",)
+    return int(any(finding.severity in failing for finding in report.findings))

@@ -1,0 +1,31 @@
+import click
+
+from rocm_doctor.cli import options, output
+from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
+
+
+@click.command(epilog="Example: rocm-doctor history --prune --keep 1")
+@options.python_option
+@click.option("--all", "everywhere", is_flag=True, help="Of every environment, deleted ones included.")
+@click.option("--prune", is_flag=True, help="Delete what is kept. Those changes can then no longer be undone.")
+@click.option(
+    "--keep", metavar="N", type=click.IntRange(0), default=0, help="With --prune, spare the newest N changes."
+)
+@options.yes_option
+@options.json_option
+def history(python: str | None, everywhere: bool, prune: bool, keep: int, yes: bool, as_json: bool) -> int:
+    """List the changes made to an environment, and the disk space that undoing them needs."""
+    from rocm_doctor.changes import history as records
+    from rocm_doctor.environment.environment import Environment
+    from rocm_doctor.repair.history_text import history_lines
+    from rocm_doctor.workflows import undo
+
+    environment = None if everywhere else Environment.find(python)
+    if environment:
+        warn_if_interrupted(environment.python)
+    result = undo.prune(environment, keep, terminal(yes=yes)) if prune else records.history(environment)
+    if as_json:
+        output.emit_json(result)
+    elif not result.go_ahead:
+        output.show(history_lines(result))
+    return int(bool(result.go_ahead))

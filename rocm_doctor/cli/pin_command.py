@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rocm_doctor.cli import options, output
+from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
+
+profile_option = click.option(
+    "--profile", metavar="NAME", default="lora", help="lora (the default), qlora or llama-factory."
+)
+with_option = click.option(
+    "--with", "extras", metavar="PACKAGE", multiple=True, help="Add this package. May be repeated."
+)
+driver_option = click.option("--driver", metavar="RELEASE", help="Another machine's driver, such as 30.30 or in-tree.")
+
+
+@click.command(epilog="Example: rocm-doctor pin --gpu gfx942 --driver 30.30 --python-version 3.12 --format dockerfile")
+@options.python_option
+@options.gpu_option
+@driver_option
+@click.option("--python-version", metavar="X.Y", help="Another machine's Python.")
+@profile_option
+@options.recipe_option
+@with_option
+@click.option("--fresh", is_flag=True, help="Choose a build even though the installed ROCm torch works.")
+@click.option("--offline", is_flag=True, help="Answer from the tables; ask no index.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["requirements", "constraints", "pyproject", "dockerfile"]),
+    help="Print this kind of file in place of the report.",
+)
+@click.option("--output", "-o", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the file here.")
+@click.option("--yes", "-y", is_flag=True, help="Let --output replace a file that `pin` did not write.")
+@options.index_url_option
+@options.torch_index_option
+@options.data_option
+@options.json_option
+def pin(
+    python: str | None,
+    gpus: tuple[str, ...],
+    recipe: str | None,
+    data: Path | None,
+    form: str | None,
+    file: Path | None,
+    yes: bool,
+    index_url: str | None,
+    torch_index: str | None,
+    as_json: bool,
+    **wishes: Any,
+) -> int:
+    """Choose the torch build for this GPU, driver and Python, and pin the training stack around it."""
+    from rocm_doctor.core.lines import Line, next_line
+    from rocm_doctor.diagnosis.machine import Request, diagnose
+    from rocm_doctor.wheels.exports import export, form_of, write_export
+    from rocm_doctor.wheels.pin_text import choice_lines, pin_lines
+    from rocm_doctor.wheels.pinning import PinOptions
+    from rocm_doctor.wheels.resolving.mirrors import Mirrors
+    from rocm_doctor.workflows.pin import make_pin
+
+    if as_json and form and not file:
+        raise InputError(_("--json and --format both want standard output. Add --output FILE."))
+    diagnosis = diagnose(Request(python=python, static=True, gpus=gpus, recipe=recipe, data=data))
+    warn_if_interrupted(diagnosis.case.snapshot.python)
+    result = make_pin(diagnosis, PinOptions(**wishes), Mirrors(index_url, torch_index), terminal().progress)
+    if file and (copy := write_export(result, form or form_of(file), file, overwrite=yes)):
+        output.say(_("What it replaced is in {path}.").format(path=copy), err=True)
+    if as_json:
+        output.emit_json(result)
+    elif file:
+        output.show([*choice_lines(result), Line(_("Wrote {path}").format(path=file), "ok")])
+    elif form:
+        click.echo(export(result, form), nl=False)  # A file for pip must keep its paths; it holds no secret.
+    else:
+        command = output.this_command_with("--output", "requirements.txt")
+        output.show([*pin_lines(result), Line(), next_line(command)])
+    return 0

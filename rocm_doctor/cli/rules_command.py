@@ -1,0 +1,22 @@
+import click
+
+from rocm_doctor.cli import options, output
+from rocm_doctor.core.i18n import _
+
+
+@click.command(epilog="Example: rocm-doctor rules --json")
+@options.json_option
+def rules(as_json: bool) -> None:
+    """List every finding id. `explain ID` prints the page of one."""
+    from rocm_doctor.core.lines import LAYER_NAMES
+    from rocm_doctor.diagnosis.finding_pages import pages
+
+    if as_json:
+        output.emit_json({"schema": 1, "rules": list(pages().values())})
+        return
+    width = max(map(len, pages()))
+    for layer, name in LAYER_NAMES.items():
+        output.say(_(name), "strong")
+        for page in pages().values():
+            if page.layer == layer:
+                output.say(f"  {page.id:{width}}  {_(page.title)}")

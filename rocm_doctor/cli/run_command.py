@@ -1,0 +1,26 @@
+import click
+
+from rocm_doctor.cli import options, output
+
+
+@click.command(
+    context_settings={"allow_interspersed_args": False}, epilog="Example: rocm-doctor run -- python train.py"
+)
+@click.option("--log-only", is_flag=True, help="Explain from the output alone; do not examine this machine.")
+@options.python_option
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(log_only: bool, python: str | None, command: tuple[str, ...]) -> int:
+    """Run a command, and explain it if it fails.
+
+    Its input, output, signals and exit status pass through unchanged. The explanation goes to standard error.
+    """
+    from rocm_doctor.diagnosis.logs.deaths import ending_text
+    from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
+    from rocm_doctor.environment.supervisor import die_like
+    from rocm_doctor.workflows.run import run_and_explain
+
+    returncode, explanation = run_and_explain(command, python, log_only)
+    if explanation:
+        output.say(f"\nrocm-doctor: {ending_text(returncode)}\n", "strong", err=True)
+        output.show(explanation_lines(explanation), err=True)
+    return die_like(returncode)

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rocm_doctor.cli import options, output
+from rocm_doctor.cli.terminal import warn_if_interrupted
+from rocm_doctor.core.i18n import _
+
+
+@click.command(epilog="Example: rocm-doctor snapshot machine.json")
+@click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@click.option("--output", "-o", "named", type=click.Path(dir_okay=False, path_type=Path), help="The same as FILE.")
+@options.python_option
+@options.static_option
+@options.gpu_option
+@options.root_option
+@options.json_option
+def snapshot(file: Path | None, named: Path | None, as_json: bool, **asked: Any) -> None:
+    """Save this machine's facts, redacted, for `check --from` and `diff`.
+
+    Without FILE they go to standard output.
+    """
+    from rocm_doctor.core.documents import to_json
+    from rocm_doctor.core.text import shell
+    from rocm_doctor.diagnosis.machine import Request, diagnose
+    from rocm_doctor.diagnosis.report_export import save
+
+    facts = diagnose(Request(**asked)).case.snapshot
+    if not facts.image:
+        warn_if_interrupted(facts.python)
+    path = named or (None if file == Path("-") else file)
+    if path:
+        save(path, to_json(facts))
+        command = shell("rocm-doctor", "check", "--from", str(path))
+        output.say(_("Saved. Anyone can read it with: {command}").format(command=command))
+    if as_json or not path:
+        output.emit_json(facts)

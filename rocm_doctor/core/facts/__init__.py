@@ -1,0 +1,1 @@
+"""All that rules judge, as frozen values: a machine, the tables, a goal, a file, a run."""

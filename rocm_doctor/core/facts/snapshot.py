@@ -1,0 +1,221 @@
+"""The facts about one machine and one interpreter. Probes fill them in; rules read nothing else.
+
+None means "not known". Saved snapshots must open in every later release, so a new field needs a default.
+"""
+
+from typing import Literal
+
+import msgspec
+
+SCHEMA = 1
+Access = Literal["ok", "missing", "denied", "broken"]
+State = Literal["ok", "failed", "killed", "timeout", "unstartable"]
+Backend = Literal["rocm", "cuda", "cpu", "other"]
+
+
+class Facts(msgspec.Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Gpu(Facts, frozen=True, kw_only=True):
+    """A KFD node (a card or one partition of it), or an AMD display device on the PCI bus that has none."""
+
+    gfx: str | None = None
+    name: str | None = None
+    pci_id: str | None = None
+    address: str | None = None
+    bound_driver: str | None = None
+    node: int | None = None
+    render_node: str | None = None
+    render_access: Access | None = None
+    compute_units: int | None = None
+    pool_bytes: int | None = None
+    vram_bytes: int | None = None
+    vram_used_bytes: int | None = None
+    gtt_bytes: int | None = None
+
+
+class Driver(Facts, frozen=True, kw_only=True):
+    loaded: bool = False
+    version: str | None = None  # The in-tree driver has none.
+    kfd: Access = "missing"
+    kfd_error: str | None = None
+    kfd_group: str | None = None
+    kfd_gid: int | None = None
+    kfd_group_pending: bool = False  # /etc/group lists the user, but this login predates that.
+    blocked_by: tuple[str, ...] = ()  # Lines of modprobe.d or the kernel command line, each with its file.
+    secure_boot: bool | None = None
+
+
+class Wsl(Facts, frozen=True, kw_only=True):
+    dxg: bool = False
+    dxcore: bool = False
+    bridges: tuple[str, ...] = ()  # Each librocdxg.so* that was found.
+    legacy_runtime: bool = False
+
+
+class System(Facts, frozen=True, kw_only=True):
+    kernel: str | None = None
+    distribution: str | None = None
+    architecture: str | None = None
+    glibc: str | None = None
+    container: bool = False
+    nvidia_gpu: bool = False
+    wsl: Wsl | None = None
+    ram_bytes: int | None = None
+    cgroup_limit_bytes: int | None = None
+    shm_bytes: int | None = None
+    model_cache: str | None = None
+    model_cache_free_bytes: int | None = None
+    cached_models: tuple[str, ...] = ()
+    unwritable_miopen_dirs: tuple[str, ...] = ()
+    cxx_headers: bool | None = None
+
+    @property
+    def usable_ram_bytes(self) -> int | None:
+        return min(filter(None, (self.ram_bytes, self.cgroup_limit_bytes)), default=None)
+
+
+class ToolGpu(Facts, frozen=True, kw_only=True):
+    gfx: str | None = None
+    name: str | None = None
+    vram_bytes: int | None = None
+
+
+class ToolReading(Facts, frozen=True, kw_only=True):
+    gpus: tuple[ToolGpu, ...] = ()
+    error: str | None = None
+    rocm: str | None = None
+
+
+class Tool(Facts, frozen=True, kw_only=True):
+    name: str
+    path: str
+    state: State
+    reading: ToolReading = ToolReading()
+
+
+class RocmInstall(Facts, frozen=True, kw_only=True):
+    path: str
+    version: str | None = None
+
+
+class Rocm(Facts, frozen=True, kw_only=True):
+    installs: tuple[RocmInstall, ...] = ()  # The default one first.
+    tools: tuple[Tool, ...] = ()
+    hipcc: RocmInstall | None = None
+    hipify: bool = False
+
+
+class Interpreter(Facts, frozen=True, kw_only=True):
+    executable: str
+    origin: str = "--python"  # How it was chosen; see environment/target.py.
+    version: str = ""
+    prefix: str = ""
+    kind: Literal["venv", "conda", "system"] = "system"
+    externally_managed: bool = False
+    paths: tuple[str, ...] = ()  # sys.path
+    site_packages: str = ""  # Where installs go.
+    platform_packages: str = ""
+    scripts: str = ""
+    data: str = ""  # Where share/ and etc/ go: /usr/local for Debian's interpreter, whose prefix is /usr.
+    user_site: str | None = None
+    torch_path: str | None = None  # Where its import system finds torch, editable installs included.
+    markers: dict[str, str] = {}  # PEP 508 environment.
+    variables: dict[str, str | None] = {}  # Those that matter and that it sets as it starts; None: it unsets them.
+    prints_at_start: bool = False
+
+
+class Package(Facts, frozen=True, kw_only=True):
+    name: str  # Canonical.
+    version: str
+    location: str = ""  # The sys.path entry.
+    info: str = ""  # The name of its .dist-info or .egg-info.
+    requires: tuple[str, ...] = ()
+    damaged: bool = False  # No readable metadata: name and version come from the folder's name.
+
+
+class Library(Facts, frozen=True, kw_only=True):
+    """Where the dynamic loader would find one library that torch needs."""
+
+    name: str
+    path: str | None = None
+    via: str | None = None  # LD_PRELOAD, RPATH, LD_LIBRARY_PATH, RUNPATH or system.
+    rocm: str | None = None
+
+
+class Torch(Facts, frozen=True, kw_only=True):
+    version: str  # From torch/version.py, which keeps the tag that PyPI's metadata drops.
+    path: str = ""
+    backend: Backend | None = None
+    hip: str | None = None
+    cuda: str | None = None
+    rocm: str | None = None
+    runtime: Literal["bundled", "packages", "system"] | None = None
+    blas_targets: tuple[str, ...] | None = None
+    compiled_targets: tuple[str, ...] | None = None
+    kernel_packs: tuple[str, ...] | None = None  # torch/.kpack of AMD's split wheels.
+    aotriton: str | None = None
+    libraries: tuple[Library, ...] = ()
+    bundles_hsa_runtime: bool = False
+    executable_stack: tuple[str, ...] = ()
+    glibcxx_needed: str | None = None
+    glibcxx_available: str | None = None
+    libstdcxx: str | None = None
+
+
+class Extension(Facts, frozen=True, kw_only=True):
+    """A package with code compiled against torch."""
+
+    name: str
+    version: str  # From its version.py, where it has one.
+    backend: Backend | None = None
+    evidence: str = ""
+    libraries: tuple[str, ...] = ()  # bitsandbytes: its libbitsandbytes_* files.
+
+
+class Workspace(Facts, frozen=True, kw_only=True):
+    """What surrounds the interpreter."""
+
+    redirect_files: tuple[str, ...] = ()
+    pip: str | None = None
+    pip_prefix: str | None = None
+    accelerate_bf16_config: str | None = None
+    kernels: dict[str, str] = {}  # Jupyter kernel name -> prefix of its interpreter.
+    guard: tuple[str, ...] | None = None  # The guard's constraints; None where it is off.
+
+
+class Trial(Facts, frozen=True, kw_only=True):
+    """One step of a live probe."""
+
+    kind: Literal["import", "devices", "matmul", "attention", "backward", "4bit", "all-reduce"]
+    subject: str = ""  # The module, or the dtype.
+    device: str = ""
+    result: Literal["ok", "wrong", "nan", "raised", "crashed", "hung"] = "ok"
+    detail: str = ""  # For "raised", the root of the exception chain.
+    culprit: str = ""  # The package in which that was raised.
+    error: float | None = None  # Relative to the reference.
+
+
+class Live(Facts, frozen=True, kw_only=True):
+    devices: tuple[ToolGpu, ...] | None = None  # As torch sees them.
+    compiled_targets: tuple[str, ...] = ()
+    trials: tuple[Trial, ...] = ()
+
+
+class Snapshot(Facts, frozen=True, kw_only=True):
+    schema: int = SCHEMA
+    doctor: str = ""
+    hardware: Literal["probed", "declared", "unknown"] = "probed"  # Declared by --gpu; unknown in an image.
+    image: bool = False
+    gpus: tuple[Gpu, ...] = ()
+    driver: Driver = Driver()
+    system: System = System()
+    rocm: Rocm = Rocm()
+    env: dict[str, str] = {}  # Only the variables that matter. In a mask, a GPU's serial reads `GPU-(node 2)`.
+    python: Interpreter
+    packages: tuple[Package, ...] = ()  # In sys.path order: the first of a name is the one in effect.
+    torch: Torch | None = None
+    extensions: tuple[Extension, ...] = ()
+    workspace: Workspace = Workspace()
+    live: Live | None = None

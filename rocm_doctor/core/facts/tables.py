@@ -1,0 +1,270 @@
+"""The compatibility tables of rules/data/, typed. docs/extending.md says how to change them."""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from packaging.specifiers import SpecifierSet
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import Numbers, numbers, satisfies
+
+Evidence = Literal["measured", "primary", "reported", "inferred"]
+DATA = files("rocm_doctor.rules") / "data"
+
+
+class Row(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Fact(Row, frozen=True, kw_only=True):
+    evidence: Evidence
+    source: tuple[str, ...]  # Keys of data/sources/sources.toml, or free text.
+    weaker: str = ""  # The fields that rest on less than `evidence`.
+
+    @property
+    def proven(self) -> bool:
+        """Only a proven fact may raise an error."""
+        return self.evidence in ("measured", "primary")
+
+
+class RocmRange(Fact, frozen=True, kw_only=True):
+    rocm_from: str = ""
+    rocm_before: str = ""
+
+    def covers(self, rocm: Numbers) -> bool:
+        return rocm >= numbers(self.rocm_from) and (not self.rocm_before or rocm < numbers(self.rocm_before))
+
+
+class Family(Fact, frozen=True, kw_only=True):
+    bf16: bool
+
+
+class GpuFacts(Fact, frozen=True, kw_only=True):
+    family: str
+    name: str
+    support: Literal["official", "unofficial", "dropped", "unsupported"]
+    integrated: bool = False
+    hipblaslt: bool = False
+    devices: dict[str, str] = {}  # PCI id -> name, where it has one of its own.
+
+
+class Channel(Fact, frozen=True, kw_only=True):
+    targets_since: dict[str, tuple[str, ...]] = {}  # torch version -> targets added; empty when not known.
+    targets_proven_to: str | None = None  # For a later ROCm release they are inferred.
+    device_extras: bool = False
+    flat: bool = False  # For --find-links.
+    families: dict[str, tuple[str, ...]] = {}  # Fills {family} in an index's URL.
+
+
+class Wheel(Row, frozen=True, kw_only=True):
+    python: tuple[str, ...]
+    torchvision: str | None = None
+    torchaudio: str | None = None
+    glibc: str | None = None  # These three replace the index's.
+    evidence: Evidence | None = None
+    source: tuple[str, ...] = ()
+
+
+class Index(Fact, frozen=True, kw_only=True):
+    channel: str
+    rocm: str
+    url: str
+    glibc: str | None = None
+    download_gib: float | None = None
+    wheels: dict[str, Wheel] = {}
+
+
+class RocmRelease(Fact, frozen=True, kw_only=True):
+    hip: str
+    preview: bool = False
+
+
+class DriverRelease(Fact, frozen=True, kw_only=True):
+    supports: tuple[str, ...]
+    complete_to: str | None = None  # `supports` is exhaustive up to this ROCm release.
+    module: str | None = None
+
+
+class KernelVerdict(RocmRange, frozen=True, kw_only=True):
+    with_fix: Literal["supported", "unstable", "unsupported"]
+    without_fix: Literal["supported", "unstable", "unsupported"]
+
+
+class KernelFix(Fact, frozen=True, kw_only=True):
+    mainline: str
+    backports: dict[str, int]  # Ubuntu's "version-flavour" -> first ABI number with the fix.
+    verdicts: dict[str, KernelVerdict]
+
+
+class Companions(Fact, frozen=True, kw_only=True):
+    torchvision: str
+    torchaudio: str
+
+
+class TorchFloor(Fact, frozen=True, kw_only=True):
+    """From its release `since` on, a package runs with `torch` or any later one, and with no earlier one."""
+
+    since: str
+    torch: str
+
+
+class Oldest(Fact, frozen=True, kw_only=True):
+    """The oldest release of a library that is known to train with transformers 5."""
+
+    version: str
+
+
+class BitsAndBytes(Fact, frozen=True, kw_only=True):
+    nearest: bool  # Falls back to the nearest library of the same HIP major.
+    torch: str
+    libraries: dict[str, tuple[str, ...]]  # HIP series -> targets.
+
+
+class Override(Fact, frozen=True, kw_only=True):
+    gfx: tuple[str, ...]
+    value: str
+    verdict: Literal["works", "unstable", "harmful"]
+
+
+class KnownIssue(RocmRange, frozen=True, kw_only=True):
+    """Something that installs and then misbehaves. Every condition that is given must hold."""
+
+    finding: str | None = None  # None: it only steers `pin`.
+    symptom: str
+    advice: str = ""
+    avoid: bool = False  # `pin` never chooses such a build; it only ranks the others lower.
+    package: str = "torch"
+    versions: str = ""
+    channel: str | None = None
+    gfx: tuple[str, ...] = ()
+    wsl: bool = False
+    several_gpus: bool = False
+    allocator_option: str | None = None
+
+    def affects(self, version: str, rocm: Numbers, channel: str | None, gfx: str) -> bool:
+        """The conditions on the build and the GPU; those on the machine are the caller's."""
+        return (
+            bool(satisfies(version, self.versions))
+            and self.covers(rocm)
+            and self.channel in (None, channel)
+            and (not self.gfx or gfx in self.gfx)
+        )
+
+
+class Attention(Fact, frozen=True, kw_only=True):
+    experimental: tuple[str, ...]
+
+
+class Model(Fact, frozen=True, kw_only=True):
+    model_type: str
+    parameters: int
+    layers: int
+    hidden: int
+    vocabulary: int
+    embedding_parameters: int  # Not quantized in a 4-bit load.
+    expert_parameters: int = 0  # Nor are these: a mixture's experts are packed, not linear layers.
+    aliases: tuple[str, ...] = ()  # Real ids of the same size.
+    mistaken_for: tuple[str, ...] = ()  # Ids that tutorials print and that do not exist.
+
+
+class Tables(Row, frozen=True, kw_only=True):
+    date: str
+    families: dict[str, Family]
+    gpus: dict[str, GpuFacts]
+    channels: dict[str, Channel]
+    indexes: dict[str, Index]
+    rocm: dict[str, RocmRelease]
+    drivers: dict[str, DriverRelease]
+    kernel_fixes: dict[str, KernelFix]
+    companions: dict[str, Companions]
+    stable_abi: dict[str, TorchFloor]
+    torch_floors: dict[str, TorchFloor]
+    oldest_known: dict[str, Oldest]
+    bitsandbytes: dict[str, BitsAndBytes]
+    overrides: dict[str, Override]
+    known_issues: dict[str, KnownIssue]
+    attention: dict[str, Attention]
+    models: dict[str, Model]
+
+    @property
+    def newest_bitsandbytes(self) -> str:
+        return max(self.bitsandbytes, key=numbers)
+
+    @property
+    def mistaken_ids(self) -> dict[str, str]:
+        """The real id for each that tutorials print and that does not exist, in lower case."""
+        return {wrong.lower(): real for real, model in self.models.items() for wrong in model.mistaken_for}
+
+    def builds(self) -> Iterator["Build"]:
+        for index in self.indexes.values():
+            for torch, wheel in index.wheels.items():
+                yield Build(torch, wheel, index, self.channels[index.channel])
+
+    def build(self, torch: str) -> "Build | None":
+        # repo.radeon.com has ".lw" in its metadata, and not in version.py.
+        return next((b for b in self.builds() if torch in (b.torch, b.torch.replace(".lw", ""))), None)
+
+
+class Build(msgspec.Struct, frozen=True):
+    """One torch wheel, with where it comes from."""
+
+    torch: str
+    wheel: Wheel
+    index: Index
+    channel: Channel
+
+    @property
+    def rocm(self) -> Numbers:
+        return numbers(self.index.rocm)
+
+    @property
+    def targets(self) -> frozenset[str]:
+        """What it can have kernels for; empty when that is not known. Known issues come on top."""
+        added = self.channel.targets_since.items()
+        return frozenset(gfx for since, targets in added if numbers(self.torch) >= numbers(since) for gfx in targets)
+
+
+def _lay_over(base: dict[str, Any], top: dict[str, Any]) -> None:
+    for key, value in top.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            _lay_over(base[key], value)
+        else:
+            base[key] = value
+
+
+@cache
+def load_tables(overlay: Path | None = None) -> Tables:
+    """Our tables, with each TOML file of `overlay` laid over them key by key."""
+    merged: dict[str, Any] = {}
+    for file in DATA.iterdir():
+        if file.name.endswith(".toml"):
+            merged |= msgspec.toml.decode(file.read_bytes())
+    own_files = sorted(overlay.glob("*.toml")) if overlay else []
+    if overlay and not own_files:
+        raise InputError(_("{folder} holds no .toml files.").format(folder=overlay))
+    culprit = overlay
+    try:
+        for culprit in own_files:
+            _lay_over(merged, msgspec.toml.decode(culprit.read_text(encoding="utf-8-sig")))
+        culprit = overlay
+        tables = msgspec.convert(merged, Tables)
+        _check_references(tables)
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
+        raise InputError(_("Cannot use the tables in {path}: {error}").format(path=culprit, error=error)) from error
+    return tables
+
+
+def _check_references(tables: Tables) -> None:
+    for name, index in tables.indexes.items():
+        if index.channel not in tables.channels:
+            raise ValueError(f"indexes.{name} names the unknown channel {index.channel!r}")
+    for issue in tables.known_issues.values():
+        SpecifierSet(issue.versions)
+    for gfx, gpu in tables.gpus.items():
+        if gpu.family not in tables.families:
+            raise ValueError(f"gpus.{gfx} names the unknown family {gpu.family!r}")

@@ -1,0 +1,130 @@
+"""What rules say: findings, and fixes as values. docs/formats.md describes their JSON."""
+
+from typing import Literal
+
+import msgspec
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+Level = Literal["safe", "consent", "manual"]
+Layer = Literal["gpu", "driver", "rocm", "torch", "libraries", "model"]
+LAYERS: tuple[Layer, ...] = ("gpu", "driver", "rocm", "torch", "libraries", "model")
+
+
+class Require(msgspec.Struct, frozen=True, tag_field="action", tag="require"):
+    """Meet these requirements from the ordinary index, leaving the torch family alone."""
+
+    requirements: tuple[str, ...]
+    reinstall: bool = False
+
+
+class Remove(msgspec.Struct, frozen=True, tag_field="action", tag="remove"):
+    packages: tuple[str, ...]
+
+
+class InstallFromTorchIndex(msgspec.Struct, frozen=True, tag_field="action", tag="install-from-torch-index"):
+    """Install, or reinstall, exact members of the torch family beside the torch that is there."""
+
+    requirements: tuple[str, ...]
+    index_url: str
+    flat: bool = False
+    removal_will_do: bool = False  # Nothing requires them, so they may go if the index cannot supply them.
+
+
+class ReplaceTorch(msgspec.Struct, frozen=True, tag_field="action", tag="replace-torch"):
+    """Install the build that `pin` chooses, with the companions that are installed now."""
+
+
+class SetVariable(msgspec.Struct, frozen=True, tag_field="action", tag="set-variable"):
+    """Set a variable for every Python of the environment; None unsets it."""
+
+    name: str
+    value: str | None
+
+
+FixAction = Require | Remove | InstallFromTorchIndex | ReplaceTorch | SetVariable
+
+
+class Fix(msgspec.Struct, frozen=True):
+    """`commands` are for the user to copy. `actions` are for the executor; a manual fix has none."""
+
+    level: Level
+    summary: str
+    commands: tuple[str, ...] = ()
+    actions: tuple[FixAction, ...] = ()
+
+    def words(self, id: str) -> tuple[str, ...]:
+        """The command that applies it. Naming an id is consent, which a safe fix must not carry."""
+        return ("fix", "--only", id) if self.level == "safe" else ("fix", id)
+
+
+class Location(msgspec.Struct, frozen=True):
+    """A place in a script or a notebook. Cells of every type are counted, from 1, and lines within the cell."""
+
+    file: str
+    line: int
+    cell: int | None = None
+
+
+class Finding(msgspec.Struct, frozen=True):
+    id: str
+    severity: Severity
+    message: str
+    evidence: tuple[str, ...] = ()
+    fix: Fix | None = None
+    layer: Layer = "libraries"
+    location: Location | None = None
+
+
+class Skipped(msgspec.Struct, frozen=True):
+    id: str
+    reason: str
+    layer: Layer = "libraries"
+
+
+class ReportedGpu(msgspec.Struct, frozen=True):
+    gfx: str | None
+    name: str
+    memory_bytes: int | None
+    in_use: bool
+
+
+class LayerSummary(msgspec.Struct, frozen=True):
+    id: Layer
+    status: Literal["ok", "warning", "error", "skipped"]
+    summary: str
+
+
+class Fit(msgspec.Struct, frozen=True):
+    """The estimated needs of a LoRA run."""
+
+    model: str
+    vram_bytes: int
+    ram_bytes: int
+    disk_bytes: int
+    largest_that_fits: str | None
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    python: str
+    python_version: str
+    python_origin: str
+    tables_date: str
+    static: bool
+    gpus: tuple[ReportedGpu, ...]
+    layers: tuple[LayerSummary, ...]
+    findings: tuple[Finding, ...]  # Errors first, then from the GPU upwards.
+    passed: tuple[str, ...]
+    skipped: tuple[Skipped, ...]
+    precisions: tuple[str, ...]  # Fit for training, best first.
+    fit: Fit | None = None
+
+    @property
+    def errors(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity == "error")
+
+    @property
+    def problems(self) -> tuple[Finding, ...]:
+        """What calls for a repair. The absence of a GPU does not: the packages are mended and tested without one."""
+        return tuple(finding for finding in self.findings if finding.severity != "info" and finding.id != "no-amd-gpu")

@@ -1,0 +1,82 @@
+"""Plain reports are lists of toned lines, which the CLI and the TUI both draw."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from rocm_doctor.core.findings import Finding, Fix, Layer, LayerSummary
+from rocm_doctor.core.i18n import N_, _
+
+Tone = Literal["error", "warning", "info", "ok", "command", "strong", "dim"]
+
+MARKS = {"error": "✗", "warning": "!", "info": "i", "ok": "✓", "skipped": "-"}
+SEVERITY_NAMES = {"error": N_("error"), "warning": N_("warning"), "info": N_("info")}
+LEVEL_NAMES = {"safe": N_("safe"), "consent": N_("needs consent"), "manual": N_("manual")}
+LAYER_NAMES: dict[Layer, str] = {
+    "gpu": N_("GPU"),
+    "driver": N_("Driver"),
+    "rocm": N_("ROCm"),
+    "torch": N_("torch"),
+    "libraries": N_("Libraries"),
+    "model": N_("Model"),
+}
+_BREAKS = re.compile(r"(?:（?[\u4e00-\u9fff]|[^\s\u4e00-\u9fff，。；：、）？]+|\S)[，。；：、）？]*\s*")
+
+
+class Line(NamedTuple):
+    text: str = ""
+    tone: Tone | None = None
+    wraps: bool = False  # Commands never do, so that they can be copied.
+
+
+def cells(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
+
+
+def pad(text: str, width: int) -> str:
+    return text + " " * (width - cells(text))
+
+
+def paragraph(text: str, indent: str = "", tone: Tone | None = None) -> Iterator[Line]:
+    yield Line(indent + " ".join(text.split()), tone, wraps=True)
+
+
+def wrapped(text: str, width: int, *, fold: bool = False) -> Iterator[str]:
+    """Keeps the indent. Chinese has no spaces, and may break after any character but never before punctuation."""
+    indent = text[: len(text) - len(text.lstrip())]
+    line = indent
+    words, room = _BREAKS.findall(text.lstrip()), max(1, width - len(indent))
+    if fold:  # A path that is longer than a line.
+        words = [word[at : at + room] for word in words for at in range(0, len(word), room)]
+    for word in words:
+        if line != indent and cells((line + word).rstrip()) > width:
+            yield line.rstrip()
+            line = indent
+        line += word
+    yield line
+
+
+def layer_tone(layer: LayerSummary) -> Tone:
+    return "dim" if layer.status == "skipped" else layer.status
+
+
+def fix_lines(fix: Fix) -> Iterator[Line]:
+    yield from paragraph(
+        _("Fix ({level}): {summary}").format(level=_(LEVEL_NAMES[fix.level]), summary=fix.summary), "  "
+    )
+    for command in fix.commands:
+        yield Line(f"    {command}", "command")
+
+
+def finding_lines(finding: Finding) -> Iterator[Line]:
+    yield Line(f"{MARKS[finding.severity]} {_(SEVERITY_NAMES[finding.severity])}  {finding.id}", finding.severity)
+    yield from paragraph(finding.message, "  ")
+    for evidence in finding.evidence:
+        yield Line("    " + evidence.replace("\n", " "), "dim")
+    if finding.fix:
+        yield from fix_lines(finding.fix)
+
+
+def next_line(command: str) -> Line:
+    return Line(_("Next: {command}").format(command=command), "command")

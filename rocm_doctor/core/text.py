@@ -1,0 +1,45 @@
+"""Keep foreign text harmless in a terminal and in a shell command."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+GIB = 1 << 30
+MIB = 1 << 20
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def strip_escapes(text: str) -> str:
+    return _ESCAPE.sub("", text)
+
+
+def printable(text: str) -> str:
+    """Drop escape sequences and replace control characters. Newlines and tabs stay."""
+    return _CONTROL.sub("\ufffd", strip_escapes(text))
+
+
+def shell_word(word: str) -> str:
+    """Quote one word. A path is quoted part by part, so that it still works once redacted to ~ or $USER."""
+    if not word.startswith(("/", "~/")):
+        return shlex.quote(word)
+    return "/".join(part if part in ("", "~", "$USER") else shlex.quote(part) for part in word.split("/"))
+
+
+def shell(*words: str) -> str:
+    return " ".join(map(shell_word, words))
+
+
+def size(count: float) -> str:
+    return f"{count / GIB:.1f} GiB" if count >= GIB else f"{count / MIB:.0f} MiB"
+
+
+def last_line(text: str) -> str:
+    return text.strip().rpartition("\n")[2].strip()[:500]
+
+
+def shell_commands(variables: Mapping[str, str | None]) -> list[str]:
+    return [
+        f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}" for name, value in variables.items()
+    ]

@@ -1,0 +1,53 @@
+"""Version comparison that tolerates whatever a machine holds."""
+
+import re
+from functools import lru_cache
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+Numbers = tuple[int, ...]
+
+
+@lru_cache(maxsize=4096)
+def numbers(text: str | None) -> Numbers:
+    """The leading dotted integers. ROCm releases compare this way: 7.14 is after 7.2."""
+    found = re.match(r"[0-9]{1,12}(?:\.[0-9]{1,12})*", text or "")
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def dotted(parts: Numbers) -> str:
+    return ".".join(map(str, parts))
+
+
+def series(text: str | None) -> str:
+    """Major and minor: `7.2` of `7.2.53211-abc`."""
+    return dotted(numbers(text)[:2])
+
+
+def local_tag(version: str) -> str:
+    return version.partition("+")[2]
+
+
+@lru_cache(maxsize=4096)
+def satisfies(version: str, specifier: str | SpecifierSet) -> bool | None:
+    """None when the version is not PEP 440. A pre-release counts as its release: images ship `2.6.0a0+git…`."""
+    try:
+        parsed = Version(version)
+    except (InvalidVersion, ValueError):
+        return None
+    wanted = SpecifierSet(specifier) if isinstance(specifier, str) else specifier
+    return wanted.contains(parsed, prereleases=True) or (parsed.is_prerelease and wanted.contains(parsed.base_version))
+
+
+def requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        return None
+
+
+def name_of(text: str) -> str:
+    return canonicalize_name(Requirement(text).name)

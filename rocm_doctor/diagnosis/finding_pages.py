@@ -1,0 +1,36 @@
+"""The page of each finding id: a rule's docstring, or an entry of rules/data/pages/."""
+
+import inspect
+from functools import cache
+
+import msgspec
+
+from rocm_doctor.core.facts.tables import DATA
+from rocm_doctor.core.findings import Layer
+from rocm_doctor.rules.base import Rule
+from rocm_doctor.rules.machine import RULES
+
+
+class Page(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """In English; translate each text where it is shown."""
+
+    id: str
+    layer: Layer
+    title: str
+    why: str
+    repair: str
+    source: str
+
+
+def _from_docstring(rule: Rule) -> Page:
+    title, why, repair, source = (" ".join(part.split()) for part in (inspect.getdoc(rule.check) or "").split("\n\n"))
+    return Page(rule.id, rule.layer, title, why, repair.removeprefix("Repair: "), source.removeprefix("Source: "))
+
+
+@cache
+def pages() -> dict[str, Page]:
+    found = {rule.id: _from_docstring(rule) for rule in RULES}
+    for file in sorted((DATA / "pages").iterdir(), key=lambda file: file.name):
+        for name, fields in msgspec.toml.decode(file.read_bytes()).items():
+            found[name] = msgspec.convert({"id": name} | fields, Page)
+    return found

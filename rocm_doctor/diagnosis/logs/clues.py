@@ -1,0 +1,137 @@
+"""What one line of a log speaks for, including the lines whose numbers and names have to be worked out."""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from rocm_doctor.core.facts.removed_arguments import removal
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import GIB, size
+from rocm_doctor.core.versions import numbers, satisfies
+from rocm_doctor.diagnosis.logs.scanner import Hit, LogLine
+from rocm_doctor.diagnosis.logs.tracebacks import Raised
+
+_UNITS = {"bytes": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": GIB}
+_AMOUNT = r"(\d{1,12}(?:\.\d{1,6})?) (bytes|[KMG]iB)"
+_LACKS_ATTRIBUTE = re.compile(r"AttributeError: module '(\w+)[\w.]*' has no attribute '\w+'$")
+_TOO_OLD = {"huggingface-hub": "hub-too-old", "transformers": "transformers-too-old", "torch": "torch-too-old"}
+_TIED_TO_TORCH = {"torchvision": "torchvision-mismatch", "torchaudio": "torchaudio-mismatch"}
+
+
+@dataclass(frozen=True)
+class Clue:
+    line: LogLine
+    causes: dict[str, int] = field(default_factory=dict)
+    message: str = ""
+    favours: dict[str, int] = field(default_factory=dict)
+    rules_out: tuple[str, ...] = ()
+    advice: str = ""
+    survivable: bool = False
+    package: str = ""  # The one that the line is about.
+    source: str = ""
+
+
+def from_hit(hit: Hit) -> Clue:
+    signature = hit.signature
+    clue = Clue(
+        line=hit.line,
+        causes=signature.causes,
+        message=_(signature.message),
+        favours=signature.favours,
+        rules_out=signature.rules_out,
+        advice=_(signature.advice),
+        survivable=signature.survivable,
+        package=_canonical(hit.groups.get("package", "")),
+        source=signature.source,
+    )
+    readings = {"memory": _read_memory, "requirement": _read_requirement, "argument": _read_argument}
+    return readings[signature.reading](clue, hit.groups) if signature.reading else clue
+
+
+def _canonical(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def _read_memory(clue: Clue, groups: dict[str, str]) -> Clue:
+    """torch's out-of-memory error has enough numbers to tell whose memory it was."""
+
+    def amount(*expressions: str) -> float | None:
+        found = next(filter(None, (re.search(text.format(_AMOUNT), clue.line.text) for text in expressions)), None)
+        return float(found[1]) * _UNITS[found[2].lower()] if found else None
+
+    total = amount("total capaci?ty of {}", "{} total capacity")
+    free = amount("of which {} is free", "; {} free")
+    wanted = amount("Tried to allocate {}") or 0
+    ours = amount("{} reserved in total") or amount("{} is allocated by PyTorch", "{} already allocated")
+    if total is None or free is None or ours is None:
+        return clue
+    ours += amount("{} is reserved by PyTorch but") or 0
+    words = {"total": size(total), "ours": size(ours), "others": size(max(total - free - ours, 0))}
+    if free > total or total < 1.5 * GIB:
+        message = _("ROCm sees only {total} of GPU memory, as it does on an APU whose shared memory is capped.")
+        return replace(clue, causes={"apu-memory-limit": 90, "gpu-oom": 60}, message=message.format(**words))
+    if total - free - ours > max(0.4 * total, 2 * GIB) and ours + wanted < total:
+        message = _("This process held only {ours} of the GPU's {total}; something else held {others}.")
+        causes = {"gpu-busy": 90, "gpu-oom": 60, "apu-memory-limit": 45}  # An APU may claim more than it can map.
+        return replace(clue, causes=causes, message=message.format(**words))
+    message = _("The GPU ran out of memory, with {ours} of its {total} held by this process.")
+    return replace(clue, causes={"gpu-oom": 88, "apu-memory-limit": 45}, message=message.format(**words))
+
+
+def _read_argument(clue: Clue, groups: dict[str, str]) -> Clue:
+    callees = [groups["callee"]] if "callee" in groups else ["SFTConfig", "SFTTrainer"]  # Python 3.9 names no class.
+    removed = next(filter(None, (removal(callee, groups["argument"]) for callee in callees)), None)
+    if not removed:
+        return replace(clue, causes=clue.causes | {"trainer-api-changed": 70, "user-code": 42})
+    message = _("{package} {since} removed the argument {argument}.").format(**removed._asdict())
+    return replace(clue, causes={"trainer-api-changed": 95}, message=message, advice=removed.advice)
+
+
+def _read_requirement(clue: Clue, groups: dict[str, str]) -> Clue:
+    """Below its floor a package is too old. Above its ceiling, the package that asks for it is."""
+    try:
+        wanted = SpecifierSet(groups["wanted"].replace(" ", ""))
+    except InvalidSpecifier:
+        return clue
+    found, asker = groups["found"], _canonical(groups.get("asker") or "transformers")
+    floors = [bound.version for bound in wanted if bound.operator in (">=", ">", "==", "~=")]
+    below = satisfies(found, wanted) is False and any(numbers(found) < numbers(floor) for floor in floors)
+    if clue.package == "torch" and asker in _TIED_TO_TORCH:
+        cause = _TIED_TO_TORCH[asker]
+    elif "triton" in clue.package and asker == "torch":
+        cause = "triton-conflict"
+    elif below:
+        cause = _TOO_OLD.get(clue.package, "package-too-old")
+    elif (asker, clue.package) == ("transformers", "huggingface-hub"):
+        cause = "transformers-too-old"
+    else:
+        cause = "package-conflict"
+    message = _("{asker} needs {package}{wanted}, and {found} is installed.")
+    return replace(
+        clue,
+        causes={cause: max(clue.causes.values())},
+        message=message.format(asker=asker, package=clue.package, wanted=groups["wanted"], found=found),
+    )
+
+
+def from_exception(raised: Raised) -> Clue | None:
+    """What the type and the place say of an exception that no signature knows."""
+    if raised.type == "NameError" and not raised.in_script:
+        message = _("A library uses a name that it could not import: something that it needs is missing or too old.")
+        return Clue(raised.line, {"package-missing": 50, "package-too-old": 49, "torch-too-old": 48}, message)
+    if (module := _LACKS_ATTRIBUTE.search(raised.line.text)) and not (raised.frame and raised.in_script):
+        package = _canonical(module[1])
+        causes = {"package-too-old": 45, _TOO_OLD.get(package, "package-too-old"): 50}
+        message = _("The code was written for another release of {package}.").format(package=package)
+        return Clue(raised.line, causes if raised.frame else causes | {"user-code": 44}, message, package=package)
+    if not raised.is_slip:
+        return None
+    if not raised.frame:
+        message = _("Without its traceback, this {type} may be the script's or a library's.")
+        return Clue(raised.line, {"user-code": 45, "package-too-old": 30}, message.format(type=raised.type))
+    if raised.in_script:
+        message = _("This {type} comes from the script itself, and matches no known fault of the environment.")
+    else:
+        message = _("This {type} is about a file that the script asked for, not about the environment.")
+    return Clue(raised.line, {"user-code": 60}, message.format(type=raised.type))

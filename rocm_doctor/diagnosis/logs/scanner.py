@@ -1,0 +1,145 @@
+"""Find the signatures in a log of any size, in one pass and in bounded memory.
+
+No expression runs over the log. Each block is split into words, and a pattern is tried only when the block has all of
+its words, and then only on the lines with the rarest of them.
+"""
+
+import re
+import string
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from rocm_doctor.diagnosis.logs.cleaning import LONGEST_LINE, clean, is_source
+from rocm_doctor.diagnosis.logs.signatures import Pattern, Signature, load_patterns, required_terms
+
+BLOCK_BYTES = 128 << 10
+CONTEXT_BYTES = 8 << 10
+LINES_BEFORE, LINES_AFTER = 24, 8
+
+_LETTERS = bytes(byte if chr(byte) in string.ascii_letters else ord(" ") for byte in range(256)).lower()
+_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,1000}(?:\x07|\x1b\\))")
+
+
+class LogLine(NamedTuple):
+    number: int
+    text: str
+
+
+class Hit(NamedTuple):
+    signature: Signature
+    line: LogLine
+    groups: dict[str, str]
+
+
+class Block(NamedTuple):
+    first_line: int
+    data: bytes
+
+    def lines(self) -> Iterator[LogLine]:
+        for number, line in enumerate(self.data.decode(errors="replace").split("\n"), self.first_line):
+            yield from (LogLine(number, text) for part in line.split("\r") if (text := clean(part)))
+
+
+@dataclass(frozen=True)
+class Scan:
+    hits: tuple[Hit, ...]  # The last of each pattern, in the order of the log.
+    excerpt: tuple[LogLine, ...]  # The start of the log, the surroundings of its last traceback, and its end.
+
+
+class Scanner:
+    """Feed it the bytes of a log, in pieces of any size, then call `finish`."""
+
+    def __init__(self) -> None:
+        self._vocabulary = frozenset({b"traceback"}).union(*(pattern.words for pattern in load_patterns()))
+        self._pending = bytearray()
+        self._hits: dict[Pattern, Hit] = {}
+        self._first = self._previous = self._last = Block(1, b"")
+        self._crash: list[Block] = []
+        self._next_line = 1
+
+    def feed(self, data: bytes) -> None:
+        self._pending += data.replace(b"\0", b"")  # Which also makes the UTF-16 of PowerShell's `>` readable.
+        while len(self._pending) >= BLOCK_BYTES + CONTEXT_BYTES:
+            end = max(self._pending.rfind(mark, BLOCK_BYTES // 2, BLOCK_BYTES) for mark in (b"\n", b"\r")) + 1
+            self._scan(end or BLOCK_BYTES)
+
+    def finish(self) -> Scan:
+        self._scan(len(self._pending))
+        blocks = dict.fromkeys([self._first, *self._crash, self._previous, self._last])
+        return Scan(
+            tuple(sorted(self._hits.values(), key=lambda hit: hit.line.number)),
+            tuple(line for block in blocks for line in block.lines()),
+        )
+
+    def _scan(self, length: int) -> None:
+        block = Block(self._next_line, _plain(self._pending[:length]))
+        ahead = _plain(self._pending[length : length + CONTEXT_BYTES])
+        del self._pending[:length]
+        # A line that is cut by the end of the block is read on into the next.
+        overrun = b"" if block.data.endswith((b"\n", b"\r")) else ahead[:LONGEST_LINE].partition(b"\n")[0]
+        data = block.data + overrun
+        present = self._vocabulary.intersection(data.translate(_LETTERS).split())
+        if possible := _patterns_within(present):
+            window = _Window(self._last.data[-CONTEXT_BYTES:], data, ahead, block.first_line)
+            self._hits |= {pattern: hit for pattern in possible if (hit := window.last_hit(pattern))}
+        if b"traceback" in present:
+            self._crash = [self._last, block]
+        elif len(self._crash) == 2:
+            self._crash.append(block)
+        if not self._first.data:
+            self._first = block
+        self._previous, self._last = self._last, block
+        self._next_line += block.data.count(b"\n")
+
+
+def _plain(data: bytearray) -> bytes:
+    return _ESCAPE.sub(b"", data).replace("\N{NO-BREAK SPACE}".encode(), b" ")  # Web pages paste with those.
+
+
+@lru_cache(maxsize=16)  # Block after block of a long log has the same words.
+def _patterns_within(words: frozenset[bytes]) -> list[Pattern]:
+    return [pattern for pattern in load_patterns() if pattern.words <= words]
+
+
+class _Window:
+    """The lines of a block, between those of its neighbours."""
+
+    def __init__(self, behind: bytes, data: bytes, ahead: bytes, first_line: int) -> None:
+        self._behind, self._ahead, self._first_line = behind, ahead, first_line
+        self._lines = _split(data)
+        self._lowered = [line.lower() for line in self._lines]
+        self._all = (behind + data + ahead).lower()
+
+    def last_hit(self, pattern: Pattern) -> Hit | None:
+        signature = pattern.signature
+        if not all(term.encode() in self._all for term in (*pattern.terms, *required_terms(signature.near))):
+            return None
+        rarest = min(pattern.terms, key=lambda term: self._all.count(term.encode(), 0, CONTEXT_BYTES))  # By a sample.
+        for index in reversed([index for index, line in enumerate(self._lowered) if rarest in line]):
+            if not pattern.unanchored.search(self._lines[index].rstrip()):
+                continue
+            text = clean(self._lines[index])
+            found = pattern.regex.search(text.strip())
+            if not found or is_source(text) or (signature.unless and re.search(signature.unless, text, re.IGNORECASE)):
+                continue
+            if not signature.near or re.search(signature.near, self._around(index), re.IGNORECASE | re.MULTILINE):
+                number = self._first_line + "".join(self._lines[:index]).count("\n")
+                return Hit(signature, LogLine(number, text.strip()), found.groupdict(""))
+        return None
+
+    def _around(self, index: int) -> str:
+        start, end = index - LINES_BEFORE, index + LINES_AFTER
+        before = _split(self._behind)[start:] if start < 0 else []
+        after = _split(self._ahead)[: end - len(self._lines)] if end > len(self._lines) else []
+        return "\n".join(map(clean, [*before, *self._lines[max(start, 0) : end], *after]))
+
+
+def _split(data: bytes) -> list[str]:
+    """Lines with their ends. A long one comes in overlapping pieces, so no expression ever meets all of it."""
+    lines = data.decode(errors="replace").splitlines(keepends=True)
+    if max(map(len, lines), default=0) <= LONGEST_LINE:
+        return lines
+    step = LONGEST_LINE // 2
+    return [line[at : at + LONGEST_LINE] for line in lines for at in range(0, max(len(line) - step, 1), step)]

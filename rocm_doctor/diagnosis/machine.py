@@ -1,0 +1,91 @@
+"""The whole of `check`: probes, snapshot, rules, report."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.recipe import load_goal
+from rocm_doctor.core.facts.snapshot import Snapshot
+from rocm_doctor.core.facts.snapshot_file import load_snapshot
+from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.findings import Report
+from rocm_doctor.core.i18n import _
+from rocm_doctor.diagnosis.report import in_report_order, judge
+from rocm_doctor.environment.host import Host
+from rocm_doctor.probes import take_snapshot
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """What to examine, and against what. The fields are the options of `check`."""
+
+    python: str | None = None
+    static: bool = False
+    snapshot_file: Path | None = None
+    root: Path | None = None
+    gpus: tuple[str, ...] = ()
+    data: Path | None = None
+    recipe: str | None = None
+    model: str | None = None
+    ignore: tuple[str, ...] = ()
+
+
+class Diagnosis(NamedTuple):
+    """Both parts hold real paths; they are redacted when they are shown or saved."""
+
+    case: Case
+    report: Report
+
+    def about(self, snapshot: Snapshot, ignore: Sequence[str] = ()) -> "Diagnosis":
+        """The same question, asked of newer facts."""
+        case = Case(snapshot, self.case.tables, self.case.goal)
+        return Diagnosis(case, judge(case, ignore))
+
+
+def examine(request: Request, cancel: threading.Event | None = None) -> Case:
+    """The static facts."""
+    if request.snapshot_file:
+        if request.python or request.root or request.gpus:
+            raise InputError(_("A snapshot fixes the machine and the interpreter: drop --python, --root and --gpu."))
+        snapshot = load_snapshot(request.snapshot_file)
+    else:
+        host = Host(os.environ, request.root, cancel)
+        snapshot = take_snapshot(host, request.python, request.gpus, meanwhile=lambda: load_tables(request.data))
+    tables = load_tables(request.data)
+    goal = load_goal(request.recipe, request.model, tables)
+    named = {"--recipe": request.recipe, "--model": request.model, "--data": request.data}
+    options = {option: str(value) for option, value in named.items() if value}
+    return Case(snapshot, tables, msgspec.structs.replace(goal, options=options))
+
+
+def diagnose(
+    request: Request,
+    on_static: Callable[[Diagnosis], None] | None = None,
+    cancel: threading.Event | None = None,
+) -> Diagnosis:
+    """`on_static` gets the static result while the slow live probes are still to come."""
+    case = examine(request, cancel)
+    if not (request.static or request.snapshot_file or request.root):
+        from rocm_doctor.probes.live import with_live_probes
+
+        if on_static:
+            on_static(Diagnosis(case, judge(case, request.ignore)))
+        snapshot = with_live_probes(Host(os.environ, cancel=cancel), case.snapshot)
+        case = Case(snapshot, case.tables, case.goal)
+    return Diagnosis(case, judge(case, request.ignore))
+
+
+def with_files(diagnosis: Diagnosis, files: Sequence[Path], ignore: Sequence[str] = ()) -> Diagnosis:
+    """Add what reading these scripts, notebooks and requirements files finds."""
+    from rocm_doctor.diagnosis.files import check_files
+
+    case, report = diagnosis
+    added = [finding for finding in check_files(files, case) if finding.id not in ignore]
+    findings = in_report_order([*report.findings, *added])
+    passed = tuple(name for name in report.passed if all(finding.id != name for finding in added))
+    return Diagnosis(case, msgspec.structs.replace(report, findings=findings, passed=passed))

@@ -1,0 +1,27 @@
+"""Write a report or a snapshot where the user asked."""
+
+from pathlib import Path
+
+from rocm_doctor.core.documents import to_json
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.findings import Report
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import redact
+from rocm_doctor.core.text import printable
+from rocm_doctor.diagnosis.report_markdown import to_markdown
+
+
+def save(path: Path, text: str) -> None:
+    try:
+        path.write_text(text + "\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(_("Cannot write {path}: {error}").format(path=path, error=error.strerror)) from error
+
+
+def export(path: Path, case: Case, report: Report) -> None:
+    """The name decides: NAME.snapshot.json, NAME.json, or Markdown."""
+    if path.suffix == ".json":
+        save(path, to_json(case.snapshot if path.stem.endswith("snapshot") else report))
+    else:
+        save(path, printable(redact(to_markdown(case, report))))

@@ -1,0 +1,82 @@
+"""A report for the terminal: problems first, a line for each layer, and one command to run next."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.findings import Finding, Report
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import LAYER_NAMES, MARKS, Line, cells, finding_lines, layer_tone, pad, paragraph
+from rocm_doctor.environment.target import ORIGINS
+
+if TYPE_CHECKING:
+    from rocm_doctor.diagnosis.finding_pages import Page
+
+
+def heading(report: Report) -> str:
+    origin = _(ORIGINS.get(report.python_origin, report.python_origin))
+    return f"Python {report.python_version}: {report.python} ({origin})"
+
+
+def tally(report: Report) -> str:
+    warnings = sum(finding.severity == "warning" for finding in report.findings)
+    text = _("Errors: {errors}. Warnings: {warnings}. Passed: {passed}. Skipped: {skipped}. Tables of {date}.")
+    return text.format(
+        errors=len(report.errors),
+        warnings=warnings,
+        passed=len(report.passed),
+        skipped=len(report.skipped),
+        date=report.tables_date,
+    )
+
+
+def next_command(case: Case, report: Report) -> str | None:
+    """None when the next step is a manual one that has no command."""
+    errors = [finding for finding in report.problems if finding.severity == "error"]
+    if any(finding.fix and finding.fix.level == "safe" for finding in errors or report.problems):
+        return case.command("fix")
+    if errors:
+        return next(iter(errors[0].fix.commands if errors[0].fix else ()), None)
+    return case.command("smoke")
+
+
+def layer_lines(report: Report) -> Iterator[Line]:
+    width = max(cells(_(name)) for name in LAYER_NAMES.values()) + 2
+    for layer in report.layers:
+        text = f"{MARKS[layer.status]} {pad(_(LAYER_NAMES[layer.id]), width)}{layer.summary}"
+        yield Line(text, layer_tone(layer))
+
+
+def _is_aside(finding: Finding) -> bool:
+    """A note gets one line, unless it answers what was asked: the model, or a file."""
+    return finding.severity == "info" and finding.layer != "model" and not finding.location
+
+
+def report_lines(report: Report, *, verbose: bool = False) -> Iterator[Line]:
+    yield Line(heading(report), "strong")
+    for finding in report.findings:
+        if verbose or not _is_aside(finding):
+            yield Line()
+            yield from finding_lines(finding)
+    yield Line()
+    yield from layer_lines(report)
+    if verbose:
+        yield Line()
+        yield from (Line(f"{MARKS['skipped']} {skipped.id}: {skipped.reason}", "dim") for skipped in report.skipped)
+        yield from paragraph(f"{MARKS['ok']} {' '.join(report.passed)}", tone="dim")
+    elif notes := [finding for finding in report.findings if _is_aside(finding)]:
+        yield Line()
+        for note in notes:
+            yield from paragraph(f"{MARKS['info']} {note.id}: {note.message}", tone="dim")
+    yield Line()
+    yield Line(tally(report))
+
+
+def page_lines(page: "Page") -> Iterator[Line]:
+    yield from paragraph(f"{page.id}: {_(page.title)}", tone="strong")
+    yield Line()
+    yield from paragraph(_(page.why))
+    yield Line()
+    yield from paragraph(_("Repair: {text}").format(text=_(page.repair)))
+    yield Line()
+    yield Line(_("Source: {text}").format(text=page.source), "dim")

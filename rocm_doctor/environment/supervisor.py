@@ -1,0 +1,154 @@
+"""Run a command as if the doctor were not there, while reading along.
+
+The command stays in our process group and keeps our standard input, so Ctrl-C, Ctrl-Z and debuggers work. Each output
+that is a terminal reaches it as a terminal, so that it keeps its colours, progress bars and line buffering.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import resource
+import select
+import signal
+import termios
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
+
+FORWARDED = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+FROM_THE_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
+SI_KERNEL = 0x80
+TICK_SECONDS = 0.25
+LONGEST_HELD_LINE = 1 << 16
+
+
+class Unstartable(DoctorError):
+    def __init__(self, program: str, error: OSError) -> None:
+        super().__init__(_("Cannot run {program}: {error}").format(program=program, error=error.strerror))
+        self.status = 127 if error.errno == errno.ENOENT else 126  # As in a shell.
+
+
+@dataclass(frozen=True)
+class Ending:
+    returncode: int  # Negative for a signal.
+    interrupted: bool  # The user or a supervisor asked it to stop.
+
+
+@dataclass
+class _Channel:
+    reader: int
+    writer: int
+    targets: tuple[int, ...]  # Our descriptors that it stands for.
+    unfinished: bytes = b""
+
+    @classmethod
+    def open(cls, *targets: int) -> "_Channel":
+        if not os.isatty(targets[0]):
+            return cls(*os.pipe(), targets)
+        channel = cls(*os.openpty(), targets)
+        modes = termios.tcgetattr(channel.writer)
+        modes[1] &= ~termios.OPOST  # The real terminal translates newlines; once is enough.
+        termios.tcsetattr(channel.writer, termios.TCSANOW, modes)
+        channel.copy_size()
+        return channel
+
+    def copy_size(self) -> None:
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(self.reader, termios.TIOCSWINSZ, fcntl.ioctl(self.targets[0], termios.TIOCGWINSZ, bytes(8)))
+
+    def relay(self, on_output: Callable[[bytes], None]) -> bool:
+        """False once either end has closed. `on_output` gets whole lines, so that two channels do not mix."""
+        try:
+            data = rest = os.read(self.reader, 1 << 16)
+            self.unfinished += data
+            while rest:
+                select.select([], [self.targets[0]], [])
+                with contextlib.suppress(BlockingIOError):
+                    rest = rest[os.write(self.targets[0], rest) :]
+        except OSError:
+            return False
+        end = self.unfinished.rfind(b"\n") + 1 if len(self.unfinished) < LONGEST_HELD_LINE else len(self.unfinished)
+        on_output(self.unfinished[:end])
+        self.unfinished = self.unfinished[end:]
+        return bool(data)
+
+
+def supervise(command: Sequence[str], on_output: Callable[[bytes], None], on_tick: Callable[[int], None]) -> Ending:
+    """`on_tick` gets the command's process id a few times a second. Call this from the main thread."""
+    together = os.path.sameopenfile(1, 2)  # One channel then keeps the order of the two.
+    channels = [_Channel.open(1, 2)] if together else [_Channel.open(1), _Channel.open(2)]
+    awaited = {*FORWARDED, signal.SIGCHLD, signal.SIGWINCH}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    exited = threading.Event()
+    pump = threading.Thread(target=_pump, args=(channels, on_output, exited), daemon=True)
+    pump.start()
+    try:
+        return _wait(_spawn(command, channels, mask), awaited, channels, on_tick)
+    finally:
+        exited.set()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        pump.join()
+
+
+def _spawn(command: Sequence[str], channels: Sequence[_Channel], mask: set[int]) -> int:
+    actions = [(os.POSIX_SPAWN_DUP2, channel.writer, target) for channel in channels for target in channel.targets]
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    try:
+        return os.posix_spawnp(
+            command[0], list(command), os.environ, file_actions=actions, setsigmask=mask, setsigdef=ignored_by_python
+        )
+    except OSError as error:
+        raise Unstartable(command[0], error) from error
+    finally:
+        for channel in channels:
+            os.close(channel.writer)
+
+
+def _wait(
+    pid: int, awaited: set[signal.Signals], channels: Sequence[_Channel], on_tick: Callable[[int], None]
+) -> Ending:
+    interrupted = False
+    while True:
+        received = signal.sigtimedwait(awaited, TICK_SECONDS)
+        if not received:
+            on_tick(pid)
+        elif received.si_signo == signal.SIGWINCH:
+            for channel in channels:
+                channel.copy_size()
+            os.kill(pid, signal.SIGWINCH)  # It may have asked for the size before we had copied it.
+        elif received.si_signo in FORWARDED:
+            interrupted |= received.si_signo not in (signal.SIGUSR1, signal.SIGUSR2)
+            if not (received.si_signo in FROM_THE_KEYBOARD and received.si_code == SI_KERNEL):  # It has those already.
+                os.kill(pid, received.si_signo)
+        done, status = os.waitpid(pid, os.WNOHANG)
+        if done:
+            return Ending(os.waitstatus_to_exitcode(status), interrupted)
+
+
+def _pump(channels: Sequence[_Channel], on_output: Callable[[bytes], None], exited: threading.Event) -> None:
+    """Ends with the command, even if something that it left behind still holds the channels."""
+    remaining = {channel.reader: channel for channel in channels}
+    last_rounds = 64  # More than the channels can hold.
+    while remaining and last_rounds:
+        over = exited.is_set()
+        ready = select.select(list(remaining), [], [], 0.1)[0]
+        last_rounds = 0 if over and not ready else last_rounds - over
+        for reader in ready:
+            if not remaining[reader].relay(on_output):
+                os.close(remaining.pop(reader).reader)  # So that the command gets its SIGPIPE.
+    for channel in channels:
+        on_output(channel.unfinished + b"\n" if channel.unfinished else b"")
+
+
+def die_like(returncode: int) -> int:
+    """End by the command's own signal, so that the caller sees what it would have seen; else give its status."""
+    if returncode < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -returncode != signal.SIGKILL:
+            signal.signal(-returncode, signal.SIG_DFL)
+        os.kill(os.getpid(), -returncode)
+    return returncode if returncode >= 0 else 128 - returncode

@@ -1,1 +1,0 @@
-"""Choose the wheels for a machine, write them down, and build an environment from them."""

@@ -1,0 +1,82 @@
+"""Findings about what happened to a run: how it died, and what it had to give up to go on."""
+
+from collections.abc import Iterator
+
+from rocm_doctor.core.facts.run_record import Record
+from rocm_doctor.core.findings import Finding
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import last_line, size
+from rocm_doctor.diagnosis.logs.log_input import explain_text
+from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.environment.process import Outcome
+from rocm_doctor.proof.progress import PHASES
+
+GPU_FAULT_SIGNS = ("Memory access fault", "HSA_STATUS_ERROR", "GPU Hang", "illegal memory access", "GPU core dump")
+
+
+def _during(record: Record) -> str:
+    return _("During: {phase}").format(phase=_(PHASES[record.observed.phase]))
+
+
+def retried(record: Record) -> Iterator[Finding]:
+    observed = record.observed
+    if observed.too_large and (settings := observed.settings):
+        message = _("Memory ran out with a batch of {batch}, so training started again with less.")
+        now = f"batch={settings.batch} accumulation={settings.accumulation} checkpointing={settings.checkpointing}"
+        yield _out_of_memory(record, message.format(batch=observed.too_large.batch), now, fatal=False)
+
+
+def evaluated_in_less(record: Record) -> Iterator[Finding]:
+    if batch := record.observed.evaluation_batch:
+        message = _("Memory ran out while evaluating, so the batch was made smaller.")
+        yield _out_of_memory(record, message, f"batch={batch}", fatal=False)
+
+
+def _out_of_memory(record: Record, message: str, evidence: str, *, fatal: bool) -> Finding:
+    finding_id = "gpu-oom" if record.job.gpu else "host-oom"
+    return Finding(finding_id, "error" if fatal else "warning", message, (evidence,), layer="model")
+
+
+def stepped_down(record: Record, dtype: str) -> Finding:
+    message = _("{failed} gave NaN or infinity, so the run started again in {dtype}.")
+    message = message.format(failed=record.job.dtype, dtype=dtype)
+    return Finding("nan-precision", "warning", message, (_during(record),), layer="torch")
+
+
+def death(record: Record, outcome: Outcome, limit: float, diagnosis: Diagnosis) -> Iterator[Finding]:
+    """Nothing when the child finished, or when a gate tells the story."""
+    failure, memory = record.observed.failure, record.observed.memory
+    during = _during(record)
+    if outcome.state == "ok" or (failure and failure.kind == "nan"):
+        return
+    if failure and failure.kind == "oom":
+        message = _("{model} does not fit in memory, even one row at a time.").format(model=record.model_id)
+        yield _out_of_memory(record, message, failure.detail, fatal=True)
+    elif outcome.state == "timeout":
+        message = _(
+            "The run was stopped after {limit:.0f} s, far past its budget: it hung, or the machine is very slow."
+        )
+        yield Finding("smoke-time-limit", "error", message.format(limit=limit), (during,), layer="model")
+    elif sign := next((line for line in outcome.stderr.splitlines() if any(s in line for s in GPU_FAULT_SIGNS)), None):
+        message = _("The GPU faulted, and took the run with it.")
+        yield Finding("gpu-fault", "error", message, (during, sign.strip()[:300]), layer="driver")
+        yield from _causes(outcome, diagnosis)
+    elif outcome.signal == "SIGKILL":
+        message = _("The run was killed (SIGKILL). Unless someone did that by hand, the machine ran out of RAM.")
+        evidence = [during]
+        if memory and record.job.ram_bytes:
+            used = _("It had used {used} of {total}.")
+            evidence.append(used.format(used=size(memory.ram_bytes), total=size(record.job.ram_bytes)))
+        yield Finding("host-oom", "error", message, tuple(evidence), layer="model")
+    else:
+        error = failure.detail if failure else outcome.signal or last_line(outcome.stderr)
+        message = _("The run died: {error}").format(error=error)
+        yield Finding("smoke-crashed", "error", message, (during, f"{record.job.folder}/output.log"))
+        yield from _causes(outcome, diagnosis)
+
+
+def _causes(outcome: Outcome, diagnosis: Diagnosis) -> Iterator[Finding]:
+    """The script is ours, so the user's code is never the cause."""
+    for cause in explain_text(outcome.stderr, diagnosis).faults[:1]:
+        if cause.id not in ("user-code", "gpu-fault"):
+            yield cause.finding or Finding(cause.id, cause.severity, cause.message, (cause.line,))

@@ -1,0 +1,99 @@
+"""Fetch a model or a data set with the examined environment's own hub libraries, and say why that failed."""
+
+import difflib
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.findings import Finding, Fix, Require
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.text import last_line, shell
+from rocm_doctor.environment.tasks import Target
+from rocm_doctor.proof.inputs.hub_caches import is_whole_model
+from rocm_doctor.proof.progress import SmokeProgress
+from rocm_doctor.proof.smoke_plan import Download, Source
+from rocm_doctor.recipes.trainer.protocol import Failure
+
+HUBS = {"huggingface": "Hugging Face", "modelscope": "ModelScope"}
+PATIENCE_SECONDS = {"auto": 5, "huggingface": 120}  # For the first answer of Hugging Face.
+REFUSALS = {
+    "gated": (
+        "gated-model",
+        N_("{id} is gated. Accept its licence on its {hub} page, and set HF_TOKEN to a token of that account."),
+    ),
+    "unauthorized": ("hub-unauthorized", N_("{hub} did not accept the token for {id} (401): it is wrong or expired.")),
+    "forbidden": (
+        "hub-forbidden",
+        N_("{hub} refused {id} (403): the token may not read it, or a mirror or proxy does not serve it."),
+    ),
+    "not-found": ("unknown-model", N_("{hub} has nothing called {id}, or it is private.")),
+    "unreachable": ("hub-unreachable", N_("{hub} could not be reached for {id}.")),
+    "disk-full": ("disk-full", N_("The disk filled up while {id} was coming from {hub}.")),
+    "incomplete": ("unknown-model", N_("{id} on {hub} lacks safetensors weights or a tokenizer.")),
+    "raised": ("smoke-crashed", N_("The library that downloads {id} from {hub} failed.")),
+}
+
+
+class DownloadFailed(Exception):
+    def __init__(self, findings: list[Finding]) -> None:
+        self.findings = tuple(findings)
+
+
+def _attempt(download: Download, hub: str, patience: int, recipe: str, target: Target) -> Path | Failure:
+    repository = download.id_on(hub)
+    facts: dict[str, Any] = {"downloaded": 0, "total": download.bytes}
+
+    def on_fact(name: str, value: Any) -> None:
+        facts[name] = value
+        done = min(facts["downloaded"], facts["total"] or facts["downloaded"])
+        detail = f"{repository} ({HUBS[hub]})"
+        target.on_event(SmokeProgress(recipe=recipe, phase="download", detail=detail, done=done, total=facts["total"]))
+
+    on_fact("downloaded", 0)
+    arguments = {"source": hub, "repository": repository, "kind": download.kind, "patterns": download.patterns}
+    outcome = target.run("fetch", arguments | {"patience": patience}, math.inf, {}, on_fact)
+    if "folder" not in facts:
+        return Failure(**facts["failure"]) if "failure" in facts else Failure("raised", last_line(outcome.stderr))
+    folder = Path(facts["folder"]).absolute()
+    return folder if download.kind == "dataset" or is_whole_model(folder) else Failure("incomplete", str(folder))
+
+
+def _refusal(failure: Failure, download: Download, hub: str, case: Case) -> Finding:
+    repository, fix = download.id_on(hub), None
+    finding_id, message = REFUSALS[failure.kind]
+    message = _(message).format(id=repository, hub=HUBS[hub])
+    if failure.kind == "not-found" and (close := difflib.get_close_matches(repository, case.tables.models, 1, 0.75)):
+        message += "" if close[0] == repository else " " + _("Did you mean {model}?").format(model=close[0])
+    variables = ("HF_ENDPOINT", "HF_HUB_OFFLINE") if hub == "huggingface" else ("MODELSCOPE_ENDPOINT",)
+    evidence = (failure.detail, *(f"{name}={os.environ[name]}" for name in variables if name in os.environ))
+    if failure.kind == "unreachable" and hub == "huggingface":
+        fix = Fix("manual", _("Set HF_ENDPOINT to a mirror. On a slow link, --source huggingface waits longer."))
+    return Finding(finding_id, "error", message, evidence, fix, "model")
+
+
+def _modelscope_missing(case: Case) -> Finding:
+    command = shell(case.snapshot.python.executable, "-m", "pip", "install", "modelscope")
+    fix = Fix("safe", _("Install modelscope."), (command,), (Require(("modelscope",)),))
+    message = _("ModelScope has the same models, but downloading from it takes the modelscope package.")
+    return Finding("package-missing", "error", message, fix=fix)
+
+
+def fetch(download: Download, source: Source, case: Case, recipe: str, target: Target) -> tuple[Path, Source]:
+    """The folder, and the source for the next download: a hub that was unreachable is not tried again."""
+    findings = []
+    if source != "modelscope":
+        found = _attempt(download, "huggingface", PATIENCE_SECONDS[source], recipe, target)
+        if isinstance(found, Path):
+            return found, source
+        findings.append(_refusal(found, download, "huggingface", case))
+        offline = os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
+        if source == "huggingface" or found.kind != "unreachable" or offline:
+            raise DownloadFailed(findings)
+    if "modelscope" not in case.packages:
+        raise DownloadFailed([*findings, _modelscope_missing(case)])
+    found = _attempt(download, "modelscope", 0, recipe, target)
+    if isinstance(found, Path):
+        return found, "modelscope"
+    raise DownloadFailed([*findings, _refusal(found, download, "modelscope", case)])

@@ -1,0 +1,103 @@
+"""A run's folder: what goes into it before training, and what is left in it afterwards."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from rocm_doctor.core.documents import to_json
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.memory_estimate import token_bytes
+from rocm_doctor.core.facts.model_size import measure
+from rocm_doctor.core.facts.recipe import TINY
+from rocm_doctor.core.facts.run_record import Record
+from rocm_doctor.core.i18n import _
+from rocm_doctor.proof.inputs.rows import Split
+from rocm_doctor.proof.outputs.report_page import html_page
+from rocm_doctor.proof.outputs.saved_run import FILE, save_record
+from rocm_doctor.proof.outputs.training_script import training_script
+from rocm_doctor.proof.smoke_plan import PlannedRun, SmokePlan
+from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.recipes.trainer.protocol import TEXT_PROJECTIONS, Job
+
+OUTPUTS = ("train.py", "adapter")
+REPORTS = ("report.html", "result.json")
+WORKING_FILES = (FILE, "train.jsonl", "test.jsonl", "model", "output.log")
+
+
+def check_unused(plan: SmokePlan) -> None:
+    folder, names = plan.options.output, [*OUTPUTS, *REPORTS, *WORKING_FILES, *([TINY] if len(plan.runs) > 1 else [])]
+    if folder and (taken := [name for name in names if (folder / name).exists()]):
+        message = _("{folder} already holds {name}, which would be overwritten. Name another --output.")
+        raise InputError(message.format(folder=folder, name=taken[0]))
+
+
+def _new_folder(run: PlannedRun, plan: SmokePlan) -> Path:
+    if output := plan.options.output:
+        folder = output.absolute() if run is plan.runs[-1] else output.absolute() / TINY
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    runs = platformdirs.user_state_path("rocm-doctor") / "smoke"
+    runs.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs))
+
+
+def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | None, budget: float) -> Record:
+    recipe, options, dtype = run.recipe, plan.options, run.precisions[0]
+    size = measure(model) if model else run.size
+    folder = _new_folder(run, plan)
+    for name, part in (("train", rows.train), ("test", rows.test)):
+        (folder / f"{name}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(part))
+    job = Job(
+        folder=str(folder),
+        model=str(model or folder / "model"),
+        build_tiny=not model,
+        gpu=plan.expected != "cpu",
+        dtype=dtype,
+        four_bit=recipe.four_bit,
+        labels=list(rows.labels),
+        chat=recipe.data.chat,
+        system=recipe.data.system.replace("{labels}", ", ".join(rows.labels)),
+        prompt=recipe.data.prompt,
+        max_length=recipe.training.max_length,
+        shortest=recipe.training.shortest,
+        rank=recipe.lora.rank,
+        alpha=recipe.lora.alpha,
+        dropout=recipe.lora.dropout,
+        targets=recipe.lora.targets or TEXT_PROJECTIONS,
+        learning_rate=recipe.training.learning_rate,
+        batch=recipe.training.batch,
+        checkpointing=recipe.training.checkpointing,
+        steps=run.steps,
+        seed=options.seed,
+        seconds=budget,
+        ram_bytes=plan.ram_bytes,
+        token_bytes=token_bytes(size, dtype, checkpointing=False) if size else 0,
+        checkpointed_token_bytes=token_bytes(size, dtype, checkpointing=True) if size else 0,
+    )
+    return Record(
+        recipe=recipe.name,
+        model_id=run.model_id,
+        data=str(run.data_path) if options.data or recipe.data.path else recipe.data.id,
+        train_rows=len(rows.train),
+        truths=[row.completion if rows.labels else "" for row in rows.test],
+        expected=plan.expected,
+        gpu_mask=plan.gpu_mask,
+        min_steps=recipe.training.min_steps,
+        budget=budget,
+        job=job,
+    )
+
+
+def save(record: Record, result: SmokeResult) -> SmokeResult:
+    """The result comes back with its files listed."""
+    folder = Path(record.job.folder)
+    save_record(record)
+    if result.passed and not (folder / "train.py").exists():  # The user may have made it their own since.
+        (folder / "train.py").write_text(training_script(record), encoding="utf-8")
+    result = msgspec.structs.replace(result, files=(*(name for name in OUTPUTS if (folder / name).exists()), *REPORTS))
+    (folder / "result.json").write_text(to_json(result), encoding="utf-8")
+    (folder / "report.html").write_text(html_page(result), encoding="utf-8")
+    return result

@@ -1,0 +1,52 @@
+"""The standalone training script that a passed run leaves behind."""
+
+from string import Template
+
+from rocm_doctor.core.facts.recipe import BUILT_IN
+from rocm_doctor.core.facts.run_record import Record
+from rocm_doctor.core.versions import numbers
+from rocm_doctor.proof.training import gpu_variables
+
+DTYPES = {"bf16": "torch.bfloat16", "fp16": "torch.float16", "fp32": "torch.float32"}
+QUANTIZATION = """
+    quantization_config=transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=DTYPE
+    ),"""
+CHAT_ROWS = """turns = [{"role": "system", "content": SYSTEM}] if SYSTEM else []
+    turns.append({"role": "user", "content": question})
+    return {"prompt": turns, "completion": [{"role": "assistant", "content": row["completion"]}]}"""
+PLAIN_ROWS = """return {"prompt": f"{SYSTEM}\\n{question}".lstrip(), "completion": " " + row["completion"]}"""
+
+
+def training_script(record: Record) -> str:
+    job, observed = record.job, record.observed
+    assert observed.settings and observed.trained and observed.loaded
+    values = {
+        "model": job.model,
+        "system": job.system,
+        "prompt": job.prompt,
+        "variables": {"HF_HUB_DISABLE_TELEMETRY": "1"} | gpu_variables(record),
+        "device": 0 if job.gpu else "cpu",
+        "use_cpu": not job.gpu,
+        "bf16": job.dtype == "bf16",
+        "fp16": job.dtype == "fp16" and job.gpu,
+        "rank": job.rank,
+        "alpha": job.alpha,
+        "dropout": job.dropout,
+        "targets": job.targets,
+        "learning_rate": job.learning_rate,
+        "max_length": job.max_length,
+        "seed": job.seed,
+        "steps": observed.trained.steps,
+        "batch": observed.settings.batch,
+        "accumulation": observed.settings.accumulation,
+        "checkpointing": observed.settings.checkpointing,
+    }
+    renamed = numbers(observed.versions["transformers"]) >= (5, 23)
+    return Template((BUILT_IN / "train.py.template").read_text(encoding="utf-8")).substitute(
+        {name: repr(value) for name, value in values.items()},
+        dtype=DTYPES[job.dtype],
+        quantization=QUANTIZATION if job.four_bit else "",
+        rows=CHAT_ROWS if observed.loaded.chat else PLAIN_ROWS,
+        checkpointing_name="activation_checkpointing" if renamed else "gradient_checkpointing",
+    )

@@ -1,0 +1,31 @@
+"""What a smoke run tells its user interface while it works."""
+
+import msgspec
+
+from rocm_doctor.core.i18n import N_
+
+PHASES = {
+    "download": N_("Downloading"),
+    "data": N_("Reading the data"),
+    "import": N_("Importing the libraries"),
+    "gradients": N_("Checking gradients against the CPU"),
+    "load": N_("Loading the model"),
+    "before": N_("Evaluating before training"),
+    "train": N_("Training"),
+    "save": N_("Saving the adapter"),
+    "after": N_("Evaluating after training"),
+    "reload": N_("Reloading the adapter"),
+}
+
+
+class SmokeProgress(msgspec.Struct, frozen=True, kw_only=True):
+    """The whole state of the run so far, so a display needs only the latest."""
+
+    recipe: str
+    phase: str  # A key of PHASES.
+    detail: str = ""  # What is being downloaded, or the precision.
+    done: int = 0  # Steps, or the bytes of a download.
+    total: int | None = None
+    losses: tuple[float, ...] = ()
+    memory_bytes: int | None = None  # VRAM on a GPU, else RAM.
+    seconds_left: float | None = None

@@ -1,0 +1,163 @@
+"""The document that a smoke run ends in. docs/smoke.md describes its JSON."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from rocm_doctor.core.facts.run_record import Record
+from rocm_doctor.core.facts.scores import Scores, confusion, predictions, score
+from rocm_doctor.core.findings import Finding
+from rocm_doctor.core.i18n import _
+from rocm_doctor.rules.runs.gate_rules import Gate, judge, mechanics_hold, too_short
+
+
+class TrainingFigures(msgspec.Struct, frozen=True, kw_only=True):
+    rows: int
+    steps: int
+    batch: int
+    accumulation: int
+    checkpointing: bool
+    learning_rate: float
+    seconds: float
+    tokens_per_second: float
+
+
+class SmokeResult(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    verdict: Literal["pass", "fail"] = "fail"
+    outcome: Literal["passed", "failed", "undecided", "not-run"] = "not-run"
+    summary: str
+    recipe: str
+    model: str
+    model_type: str | None = None
+    data: str | None = None  # None: the built-in sentences.
+    device: str | None = None
+    device_name: str | None = None
+    dtype: str | None = None
+    four_bit: bool = False
+    seed: int = 0
+    seconds: float = 0.0
+    download_seconds: float = 0.0
+    before: Scores = Scores()
+    after: Scores = Scores()
+    gates: tuple[Gate, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    not_proven: tuple[str, ...] = ()
+    next_command: str | None = None
+    labels: tuple[str, ...] = ()
+    confusion: list[list[int]] = []
+    losses: tuple[float, ...] = ()
+    training: TrainingFigures | None = None
+    peak_ram_bytes: int | None = None
+    peak_vram_bytes: int | None = None
+    versions: dict[str, str] = {}
+    folder: str | None = None
+    files: tuple[str, ...] = ()  # In that folder.
+    earlier: tuple["SmokeResult", ...] = ()  # The runs that passed before this one.
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+
+def _proven(record: Record) -> str:
+    hardware, job = record.observed.hardware, record.job
+    model = _("a tiny random model of the Gemma 4 architecture") if job.build_tiny else record.model_id
+    device = hardware.name if hardware and hardware.device != "cpu" else _("the CPU")
+    dtype = _("{dtype} with 4-bit weights").format(dtype=job.dtype) if job.four_bit else job.dtype
+    return _("This environment fine-tunes {model} on {device} in {dtype}.").format(
+        model=model, device=device, dtype=dtype
+    )
+
+
+def _not_proven(record: Record) -> Iterator[str]:
+    hardware, loaded = record.observed.hardware, record.observed.loaded
+    if hardware and hardware.device == "cpu":
+        yield _("Training on a GPU: this ran on the CPU.")
+    elif hardware and hardware.backend != "rocm":
+        yield _("Training with ROCm: this GPU is not AMD's.")
+    if record.job.build_tiny:
+        yield _("A real Gemma 4: its weights, its tokenizer and whether it fits.")
+    elif loaded and not loaded.model_type.startswith("gemma4"):
+        yield _("Gemma 4: this model has another architecture.")
+
+
+def _doubt(record: Record) -> Finding:
+    trained, after = record.observed.trained, record.observed.after
+    if trained and after and too_short(record):
+        message = _(
+            "The run was too short to tell whether the model learns: {steps} steps where the recipe wants {least}, "
+            "and {rows} rows evaluated. Nothing points to a fault in the environment."
+        )
+        message = message.format(steps=trained.steps, least=record.min_steps, rows=after.rows)
+        return Finding("smoke-too-short", "warning", message, layer="model")
+    message = _(
+        "A tiny random model did not learn this data, which may need a pretrained one. "
+        "Nothing points to a fault in the environment."
+    )
+    return Finding("smoke-model-too-small", "warning", message, layer="model")
+
+
+def _training(record: Record) -> TrainingFigures | None:
+    trained, settings = record.observed.trained, record.observed.settings
+    if not (trained and settings):
+        return None
+    return TrainingFigures(
+        rows=record.train_rows,
+        steps=trained.steps,
+        batch=settings.batch,
+        accumulation=settings.accumulation,
+        checkpointing=settings.checkpointing,
+        learning_rate=record.job.learning_rate,
+        seconds=round(trained.seconds, 1),
+        tokens_per_second=round(trained.tokens / trained.seconds, 1),
+    )
+
+
+def result_of(record: Record) -> SmokeResult:
+    observed, job, gates, findings = record.observed, record.job, judge(record), list(record.findings)
+    failed = [gate for gate in gates if gate.status == "failed"]
+    errors = [finding for finding in findings if finding.severity == "error"]
+    outcome: Literal["passed", "failed", "undecided"] = "failed"
+    if all(gate.passed for gate in gates):
+        outcome, summary = "passed", _proven(record)
+    elif any(gate.status == "undecided" for gate in gates):
+        findings.append(_doubt(record))
+        outcome, summary = "undecided", findings[-1].message
+    elif failed:
+        summary = _("This does not hold: “{title}” ({detail}).").format(title=failed[0].title, detail=failed[0].detail)
+        if record.data and mechanics_hold(record):
+            summary += " " + _("The training itself worked, so look at the data and the recipe's settings first.")
+    else:
+        summary = errors[0].message if errors else _("The run ended early.")
+    guesses = predictions(observed.after.answers, job.labels) if observed.after and job.labels else []
+    return SmokeResult(
+        verdict="pass" if outcome == "passed" else "fail",
+        outcome=outcome,
+        summary=summary,
+        recipe=record.recipe,
+        model=record.model_id,
+        model_type=observed.loaded.model_type if observed.loaded else None,
+        data=record.data,
+        device=observed.hardware.device if observed.hardware else None,
+        device_name=observed.hardware.name if observed.hardware else None,
+        dtype=job.dtype,
+        four_bit=job.four_bit,
+        seed=job.seed,
+        seconds=round(record.seconds, 1),
+        download_seconds=round(record.download_seconds, 1),
+        before=score(observed.before, record.truths, job.labels),
+        after=score(observed.after, record.truths, job.labels),
+        gates=tuple(gates),
+        findings=tuple(findings),
+        not_proven=tuple(_not_proven(record)) if outcome == "passed" else (),
+        labels=tuple(job.labels),
+        confusion=confusion(guesses, record.truths, job.labels) if guesses else [],
+        losses=tuple(round(loss, 4) for loss in observed.losses),
+        training=_training(record),
+        peak_ram_bytes=observed.memory.ram_bytes if observed.memory else None,
+        peak_vram_bytes=observed.memory.vram_bytes if observed.memory else None,
+        versions=observed.versions,
+        folder=job.folder,
+    )

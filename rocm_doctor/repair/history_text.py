@@ -1,0 +1,60 @@
+"""The history, and what an undo would do, as plain lines."""
+
+from collections.abc import Iterator
+
+from rocm_doctor.changes.history import Entry, History
+from rocm_doctor.changes.reversal import UndoPlan
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.lines import MARKS, Line, Tone, paragraph
+from rocm_doctor.core.text import size
+from rocm_doctor.repair.repair_text import change_lines
+
+STATE_NAMES = {
+    "applied": N_("applied"),
+    "undone": N_("undone"),
+    "unfinished": N_("unfinished"),
+    "damaged": N_("damaged"),
+}
+
+
+def _heading(entry: Entry) -> Line:
+    what = " ".join([entry.command, *entry.fixes])
+    kept = "  " + _("({size} kept)").format(size=size(entry.kept_bytes)) if entry.kept_bytes else ""
+    when = entry.time[:16].replace("T", " ")
+    tone: Tone = "dim" if entry.state == "undone" else "strong" if entry.state == "applied" else "error"
+    return Line(f"{entry.id}  {when} UTC  {_(STATE_NAMES[entry.state])}  {what}{kept}", tone)
+
+
+def entry_lines(entry: Entry) -> Iterator[Line]:
+    yield _heading(entry)
+    if entry.problem:
+        yield from paragraph(entry.problem, "  ")
+    elif entry.state != "undone":
+        yield from change_lines(entry.changes, entry.variables)
+
+
+def undo_plan_lines(entry: Entry, plan: UndoPlan) -> Iterator[Line]:
+    yield _heading(entry)
+    yield Line(_("Taking it back does this:"))
+    yield from change_lines(plan.changes, {})
+    yield from (Line("  " + _("as before: {path}").format(path=path), "dim") for path in plan.files)
+    for staying in plan.staying:
+        yield from paragraph(_("{name} stays: {reason}").format(name=staying.name, reason=staying.reason), "  ")
+    warnings = [_("Changed since, and moved aside: {name}").format(name=name) for name in plan.overwrites]
+    warnings += [_("This breaks: {requirement}").format(requirement=text) for text in plan.breaks]
+    for warning in warnings:
+        yield from paragraph(f"{MARKS['warning']} {warning}", "  ", "warning")
+
+
+def history_lines(history: History) -> Iterator[Line]:
+    if history.pruned:
+        freed = size(sum(entry.kept_bytes for entry in history.pruned))
+        yield Line(
+            _("Changes pruned: {count}, which frees {size}.").format(count=len(history.pruned), size=freed), "ok"
+        )
+    elif not history.entries:
+        yield Line(_("No changes are on record."))
+    for prefix in dict.fromkeys(entry.prefix for entry in history.entries):
+        yield Line(prefix, "dim")
+        for entry in history.entries:
+            yield from entry_lines(entry) if entry.prefix == prefix else ()

@@ -1,0 +1,102 @@
+"""A change of packages is proven by importing them in the environment, before and after."""
+
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.snapshot import Trial
+from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family, is_runtime
+from rocm_doctor.core.findings import Finding, InstallFromTorchIndex, Remove, ReplaceTorch, Require
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import name_of
+from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.environment.distributions import Distribution
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.host import Host
+from rocm_doctor.probes.live import IMPORTS, run_steps
+from rocm_doctor.repair.plan import Plan
+from rocm_doctor.rules.machine.live_rules import TORCH_LOADS
+from rocm_doctor.wheels.resolving.installed import closure
+
+Imports = Mapping[str, Trial]  # By package.
+
+
+def packages_of(findings: Iterable[Finding]) -> set[str]:
+    """Those that their fixes name."""
+    names: set[str] = set()
+    for action in (action for finding in findings if finding.fix for action in finding.fix.actions):
+        if isinstance(action, Require | InstallFromTorchIndex):
+            names.update(map(name_of, action.requirements))
+        elif isinstance(action, Remove):
+            names.update(action.packages)
+        elif isinstance(action, ReplaceTorch):
+            names.add("torch")
+    return names
+
+
+@dataclass(frozen=True)
+class ImportTest:
+    needed: frozenset[str]  # The fixes' own packages and the recipe's: these must import.
+    bystanders: frozenset[str]  # These must still import if they did before.
+
+    @classmethod
+    def of(cls, plan: Plan, case: Case, treated: Iterable[Finding]) -> "ImportTest":
+        needed = packages_of(treated).union(map(name_of, case.goal.requirements))
+        moved = {change.name for change in plan.changes if change.old and change.new}
+        users = {user for name in moved for user in case.dependents(name)}
+        # What was compiled for the old torch goes down with it, and a broken pin was agreed to.
+        foreseen = "torch" in moved or any(obstacle.kind == "breaks-pin" for obstacle in plan.obstacles)
+        return cls(frozenset(needed), frozenset(() if foreseen else moved | users))
+
+    def run(self, case: Case, cancel: threading.Event | None) -> Imports:
+        """What the live probes have just imported is not imported again."""
+        environment, subjects = Environment(case.snapshot.python), {}
+        for name in sorted(
+            (self.needed | self.bystanders) & case.packages.keys(), key=lambda n: (n not in self.needed, n)
+        ):
+            if name in ("torch", *COMPANIONS) or not (in_family(name) or is_runtime(name)):
+                subjects[name] = IMPORTS.get(name) or Distribution.of(environment, case.packages[name]).module
+        trials = {trial.subject: trial for trial in case.trials("import")}
+        steps = [("import", subject, "") for subject in subjects.values() if subject and subject not in trials]
+        answers = run_steps(Host(os.environ, cancel=cancel), environment.python.executable, steps)
+        trials |= {trial.subject: trial for trial in msgspec.convert(answers, list[Trial])}
+        unreached = Trial(kind="import", result="hung")  # A hang ends all the steps after it.
+        return {name: trials.get(subject, unreached) for name, subject in subjects.items() if subject}
+
+    def failure(self, before: Imports, after: Imports, diagnosis: Diagnosis) -> str | None:
+        """An import that this change is to blame for. One that another fault explains is left to that fault's fix."""
+        others = [error for error in diagnosis.report.errors if error.id != "import-failed"]
+        blamed = packages_of(others) | ({"torch"} if any(error.id in TORCH_LOADS for error in others) else set())
+        for name, trial in after.items():
+            old = before.get(name)
+            if trial.result == "ok" or trial.culprit.replace("_", "-") in blamed:
+                continue
+            if old and old.result == "ok":
+                message = _("`import {module}` worked before, and then failed: {reason}")
+                advice = _("`rocm-doctor install DIR --inherit-torch` makes a side environment instead.")
+                return f"{_described(message, name, trial)} {advice}"
+            explained = (old and old.detail == trial.detail) or not blamed.isdisjoint(_needs(diagnosis.case, name))
+            if name in self.needed and not explained:
+                return _described(_("`import {module}` then failed: {reason}"), name, trial)
+        return None
+
+
+def still_failing(imports: Imports, names: Iterable[str]) -> str | None:
+    message = _("`import {module}` still fails: {reason}")
+    failing = (name for name in sorted(names) if name in imports and imports[name].result != "ok")
+    return next((_described(message, name, imports[name]) for name in failing), None)
+
+
+def _needs(case: Case, name: str) -> set[str]:
+    """Installed or not. transformers names torch only in an extra."""
+    installed = closure(case, [name])
+    direct = {needed.name for other in installed for needed in case.requirements_of(case.packages[other])}
+    return installed | direct | ({"torch"} if "transformers" in installed else set())
+
+
+def _described(message: str, name: str, trial: Trial) -> str:
+    return message.format(module=trial.subject.partition(":")[0] or name, reason=trial.detail or trial.result)

@@ -1,0 +1,176 @@
+"""Build an environment from a pin, or a side environment around the torch of another."""
+
+import json
+import os
+import re
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import platformdirs
+from msgspec.structs import replace
+
+from rocm_doctor.changes.actions.inherit_links import Inherit
+from rocm_doctor.changes.actions.write_file import WriteFile
+from rocm_doctor.changes.transaction import transaction
+from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.findings import Report
+from rocm_doctor.core.i18n import _
+from rocm_doctor.diagnosis.machine import Request, diagnose, examine
+from rocm_doctor.diagnosis.torch_health import sound_family, torch_is_wrong, torch_works
+from rocm_doctor.environment.distributions import Distribution
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.trees import BYTECODE, discard
+from rocm_doctor.repair.plan import Plan, plan_of
+from rocm_doctor.repair.plan_actions import actions_for, require_room
+from rocm_doctor.wheels.choice.other_machine import holding_only, on_driver
+from rocm_doctor.wheels.pinning import Pin, PinOptions, pin_stack
+from rocm_doctor.wheels.resolving.installed import closure
+from rocm_doctor.wheels.resolving.mirrors import Mirrors
+from rocm_doctor.wheels.resolving.uv import OnProgress, Uv
+
+# torch imports these where it finds them, and an image has the versions that it was built with.
+ALSO_INHERITED = ("numpy", "amdsmi")
+
+
+class InstallOptions(msgspec.Struct, frozen=True, kw_only=True):
+    folder: Path
+    pin: PinOptions = PinOptions()
+    inherit_torch: bool = False
+    kernel: bool = False
+    dry_run: bool = False
+    mirrors: Mirrors = Mirrors()
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.abspath(os.path.expanduser(self.folder)))
+
+    @property
+    def wants_kernel(self) -> bool:
+        return self.kernel or self.inherit_torch
+
+
+class Prepared(NamedTuple):
+    request: Request
+    options: InstallOptions
+    base: Case  # Of the interpreter that the environment is made from, or of the environment if it exists.
+    pin: Pin
+    plan: Plan
+    inherited: frozenset[str]
+
+
+class Installation(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    folder: str
+    pin: Pin
+    plan: Plan
+    installed: bool = False
+    kernel: str | None = None  # The folder of its Jupyter kernel.
+    report: Report | None = None
+    go_ahead: str | None = None  # After a refusal.
+
+
+def is_venv(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists()
+
+
+def prepare_install(
+    request: Request, options: InstallOptions, progress: OnProgress, cancel: threading.Event | None
+) -> Prepared:
+    """Choose, resolve and check the disk. Nothing is created. A venv that exists is completed."""
+    folder = options.path
+    if request.snapshot_file or request.root:
+        raise InputError(_("A snapshot or an image can be examined, but not changed."))
+    if is_venv(folder):
+        request = replace(request, python=str(folder))
+    elif os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(_("{path} exists, and is neither empty nor a virtual environment.").format(path=folder))
+    diagnosis = diagnose(replace(request, static=True))
+    case, inherited = diagnosis.case, frozenset[str]()
+    if options.inherit_torch and ("torch" not in case.packages or torch_is_wrong(diagnosis.report)):
+        message = _("{python} has no working torch to inherit.")
+        raise DoctorError(message.format(python=case.snapshot.python.executable))
+    if not is_venv(folder):
+        inherited = frozenset(
+            closure(case, [*sound_family(diagnosis), *ALSO_INHERITED]) if options.inherit_torch else ()
+        )
+        case = holding_only(case, inherited)
+    elif "torch" in case.packages and not (options.inherit_torch or torch_works(diagnosis)):
+        raise DoctorError(_("{path} has a torch already. `rocm-doctor fix` repairs it.").format(path=folder))
+    if "torch" not in case.packages and (options.pin.driver or case.snapshot.hardware == "declared"):
+        case = on_driver(case, options.pin.driver)
+    wishes = replace(options.pin, extras=(*options.pin.extras, "pip", *["ipykernel"] * options.wants_kernel))
+    with Uv(Environment(case.snapshot.python), options.mirrors, progress, cancel) as uv:
+        pin, resolution = pin_stack(uv, case, wishes)
+        assert resolution
+        # A side environment does not run the hook of the one that it inherits from.
+        needed = {name: value for name, value in uv.environment.lacking_in_shell.items() if inherited}
+        plan = plan_of(uv, case, resolution, needed | pin.env)
+        if not is_venv(folder):  # The originals are only shadowed, whoever owns them.
+            plan = replace(plan, obstacles=tuple(found for found in plan.obstacles if found.kind == "breaks-pin"))
+        if plan.obstacles:
+            advice = [_("Install into a new folder.")] * is_venv(folder)
+            raise DoctorError(" ".join([*(found.message for found in plan.obstacles), *advice]))
+        require_room(case, plan, folder, uv.cache)
+    return Prepared(request, options, diagnosis.case, pin, plan, inherited)
+
+
+def build(prepared: Prepared, progress: OnProgress, cancel: threading.Event | None) -> Installation:
+    """On an error, or when cancelled, the folder is left as it was found."""
+    folder, plan, mirrors = prepared.options.path, prepared.plan, prepared.options.mirrors
+    request = replace(prepared.request, python=str(folder))
+    existed, new = folder.exists(), not is_venv(folder)
+    if new and existed and any(folder.iterdir()):
+        raise InputError(_("{path} exists, and is neither empty nor a virtual environment.").format(path=folder))
+    kernel = _kernel(folder) if prepared.options.wants_kernel else None
+    try:
+        if new:
+            with Uv(Environment(prepared.base.snapshot.python), mirrors, progress, cancel) as uv:
+                uv.create_venv(folder)
+        case = examine(request)
+        environment = Environment(case.snapshot.python)
+        with transaction(environment, "install", cancel) as change, Uv(environment, mirrors, progress, cancel) as uv:
+            if not new and environment.packages() != prepared.base.snapshot.packages:
+                raise DoctorError(_("The environment has changed since it was examined. Try again."))
+            change.journal.changes, change.journal.variables = list(plan.changes), plan.variables
+            links = [Inherit(_inherited_paths(prepared))] if prepared.inherited else []
+            change.apply([*links, *actions_for(plan, case, uv), *([kernel] if kernel else [])])
+    except BaseException:
+        if new:
+            for created in list(folder.iterdir()) if existed else [folder]:
+                discard(created)
+        raise
+    progress(_("Checking the new environment"))
+    return Installation(
+        folder=str(folder),
+        pin=prepared.pin,
+        plan=plan,
+        installed=True,
+        kernel=str(kernel.path.parent) if kernel else None,
+        report=diagnose(request, cancel=cancel).report,
+    )
+
+
+def _inherited_paths(prepared: Prepared) -> set[Path]:
+    base, environment = prepared.base, Environment(prepared.base.snapshot.python)
+    sources = {Path(base.snapshot.torch.path)} if base.snapshot.torch else set()
+    sources |= {torch.with_name(name) for torch in sources for name in ("torchgen", "functorch")}
+    for found in (Distribution.of(environment, base.packages[name]) for name in prepared.inherited):
+        site = found.record.parent
+        sources |= {site / Path(file).relative_to(site).parts[0] for file in found.files if file.startswith(f"{site}/")}
+    return {source for source in sources if source.exists() and source.name != BYTECODE}
+
+
+def _kernel(folder: Path) -> WriteFile:
+    """A kernel is not activated, so it gets a PATH on which `!pip` is its own."""
+    name = re.sub(r"[^a-z0-9]+", "-", f"rocm {folder.parent.name} {folder.name}".lower()).strip("-")
+    jupyter = Path(os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_dir("jupyter")).absolute()
+    specification = {
+        "argv": [str(folder / "bin/python"), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
+        "display_name": f"ROCm ({folder.name})",
+        "language": "python",
+        "env": {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}:${{PATH}}"},
+    }
+    return WriteFile(jupyter / "kernels" / name / "kernel.json", json.dumps(specification, indent=2) + "\n")

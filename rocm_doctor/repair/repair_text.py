@@ -1,0 +1,122 @@
+"""Plans, results, the history and the guard as plain lines."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rocm_doctor.changes.journal import PackageChange
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import MARKS, Line, finding_lines, paragraph
+from rocm_doctor.core.redaction import command_without_secrets
+from rocm_doctor.core.text import shell, shell_commands
+from rocm_doctor.environment.child.startup_hook import LOADER_VARIABLES
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.variables import Variables
+from rocm_doctor.repair.apply import Repair
+from rocm_doctor.repair.new_environment import Installation
+from rocm_doctor.repair.plan import Plan, PlannedFix
+
+
+def change_lines(changes: Sequence[PackageChange], variables: Variables) -> Iterator[Line]:
+    width = max((len(change.name) for change in changes), default=0)
+    for change in sorted(changes, key=lambda change: not change.old):  # What is only added matters least.
+        name = change.name.ljust(width)
+        if not change.new:
+            yield Line(f"  - {name}  {change.old}", "warning")
+        elif not change.old:
+            yield Line(f"  + {name}  {change.new}", "ok")
+        else:
+            yield Line(f"  ~ {name}  {change.old} → {change.new}")
+    for command in shell_commands(variables):
+        yield Line(f"  $ {command}")
+
+
+def plan_lines(plan: Plan) -> Iterator[Line]:
+    for fix in plan.fixes:
+        yield from paragraph(f"{fix.id}: {fix.summary}", "  ")
+    if plan.fixes:
+        yield Line()
+    yield from change_lines(plan.changes, plan.variables)
+    if plan.torch_index and plan.from_torch_index:
+        source = _("From {url}: {names}").format(url=plan.torch_index.url, names=", ".join(plan.from_torch_index))
+        yield from paragraph(source, "  ", "dim")
+    for warning in (*(obstacle.message for obstacle in plan.obstacles), *plan.notes):
+        yield from paragraph(f"{MARKS['warning']} {warning}", "  ", "warning")
+
+
+def withheld_lines(withheld: Iterable[PlannedFix], case: Case, options: Sequence[str] = ()) -> Iterator[Line]:
+    """`options` are words of the command line that the suggested commands need too."""
+    python = case.snapshot.python
+    system = ["--allow-system"] if Environment(python).is_system else []
+    mirrors = command_without_secrets(options)[0]
+    for fix in withheld:
+        heading = _("{id} is left to you") if fix.manual else _("{id} needs your consent")
+        yield Line(f"{MARKS['warning']} {heading.format(id=fix.id)}", "warning")
+        for text in (fix.summary, *(obstacle.message for obstacle in fix.obstacles if obstacle.message)):
+            yield from paragraph(text, "  ")
+        if fix.manual:
+            yield from (Line(f"    {command}", "command") for command in fix.commands[1:])  # The first is `fix`.
+            continue
+        if any(obstacle.kind == "breaks-pin" for obstacle in fix.obstacles) and case.snapshot.torch:
+            yield from paragraph(_("To leave it alone, train in a side environment that inherits this torch:"), "  ")
+            side = shell("rocm-doctor", "install", "~/train-env", "--inherit-torch", "--python", python.executable)
+            yield Line(f"    {side} {mirrors}".rstrip(), "command")
+            yield Line("  " + _("Or break the pin:"))
+        yield Line(f"    {case.command('fix', fix.id, '--yes', *system)} {mirrors}".rstrip(), "command")
+
+
+def variable_lines(variables: Variables) -> Iterator[Line]:
+    """For variables that the calling shell does not have yet."""
+    if not variables:
+        return
+    yield from paragraph(_("Every Python of this environment now starts with these. For other programs in this shell:"))
+    yield from (Line(f"    {command}", "command") for command in shell_commands(variables))
+    if any(name in variables for name in LOADER_VARIABLES):
+        yield Line(_("A Jupyter kernel that is running gets them when it is restarted."))
+        return
+    yield from paragraph(_("In a Jupyter kernel that is running, restart it, or run this before importing torch:"))
+    for name, value in variables.items():
+        statement = f"os.environ.pop({name!r}, None)" if value is None else f"os.environ[{name!r}] = {value!r}"
+        yield Line(f"    import os; {statement}", "command")
+
+
+def applied_lines(repair: Repair) -> Iterator[Line]:
+    change = repair.change
+    for failure in repair.failures:
+        heading = _("{id} was not fixed, and nothing of it remains").format(id=failure.id)
+        yield from (Line(f"{MARKS['error']} {heading}", "error"), *paragraph(failure.reason, "  "))
+    for fix in repair.applied:
+        if fix.outcome == "fixed":
+            yield Line(f"{MARKS['ok']} " + _("Fixed {id}").format(id=fix.id), "ok")
+        elif fix.outcome == "not-tried":
+            yield Line(f"{MARKS['skipped']} " + _("{id}: installed, not tried (--static)").format(id=fix.id))
+        else:
+            yield Line(f"{MARKS['warning']} " + _("{id}: installed, but not proven").format(id=fix.id), "warning")
+            yield from paragraph(fix.reason or "", "  ")
+    if change.displaced.exists():
+        yield Line(
+            _("What was changed meanwhile by another program is in {path}.").format(path=change.displaced), "warning"
+        )
+    if any(plan.changes for plan in repair.plans):
+        yield Line(_("A running Python or Jupyter kernel keeps the old packages until it is restarted."), "dim")
+    if change.journal.started:
+        words = ["undo", str(change.journal.id), "--python", change.environment.python.executable]
+        command = shell("rocm-doctor", *words, *["--allow-system"] * change.environment.is_system)
+        yield Line(_("To take it back: {command}").format(command=command), "command")
+
+
+def installation_lines(result: Installation) -> Iterator[Line]:
+    errors = result.report.errors if result.report else ()
+    for finding in errors:
+        yield from finding_lines(finding)
+    if errors:
+        yield Line(
+            _("Installed in {path}, but the check finds the errors above.").format(path=result.folder), "warning"
+        )
+    elif not result.report or result.report.static:
+        yield Line(f"{MARKS['skipped']} " + _("{id}: installed, not tried (--static)").format(id=result.folder))
+    else:
+        yield Line(f"{MARKS['ok']} " + _("Installed in {path}, and checked.").format(path=result.folder), "ok")
+    if result.kernel:
+        yield Line(_("Its Jupyter kernel is in {path}.").format(path=result.kernel))
+    yield Line(_("Next:"))
+    yield Line(f"    {shell('.', f'{result.folder}/bin/activate')} && rocm-doctor smoke", "command")

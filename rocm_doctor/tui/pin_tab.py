@@ -1,0 +1,119 @@
+"""The chosen wheels and the reasons; export them, or install them."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Horizontal, Vertical
+from textual.widgets import OptionList, Static
+
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.lines import Line
+from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.repair.new_environment import InstallOptions
+from rocm_doctor.tui.diagnose_tab import DiagnosePane
+from rocm_doctor.tui.pane import Pane
+from rocm_doctor.tui.widgets import LinesView, button, plain
+from rocm_doctor.wheels.exports import form_of, write_export
+from rocm_doctor.wheels.pin_text import pin_lines
+from rocm_doctor.wheels.pinning import Pin, PinOptions
+from rocm_doctor.wheels.profiles import DEFAULT, profiles
+from rocm_doctor.workflows.install import install
+from rocm_doctor.workflows.pin import make_pin
+
+
+class PinPane(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("o", "resolve", N_("Resolve online")),
+        Binding("f", "fresh", N_("Fresh build")),
+        Binding("e", "export", N_("Export")),
+        Binding("i", "install", N_("Install")),
+    ]
+    ACTS_ON_MACHINE = ("resolve", "install")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.profiles = dict(sorted(profiles().items(), key=lambda item: item[0] != DEFAULT))
+        self.fresh = False
+        self.pin: Pin | None = None
+
+    def compose(self) -> ComposeResult:
+        with Container(classes="split"):
+            with Vertical(classes="side panel") as side:
+                side.border_title = _("Profile")
+                yield OptionList(*self.profiles, compact=True)
+                yield Static(classes="about")
+            yield LinesView(_("Wheels"), id="output")
+        with Horizontal(classes="buttons"):
+            yield button(_("Export"), "export", primary=True)
+            yield button(_("Install"), "install")
+            yield button(_("Resolve online"), "resolve")
+            yield button(_("Fresh build"), "fresh")
+            yield button(_("Cancel"), "cancel")
+
+    def hint(self) -> str:
+        return _("Press e to export these wheels, or i to install them in a new environment.")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return (action not in ("export", "resolve") or self.pin is not None) and super().check_action(
+            action, parameters
+        )
+
+    def wishes(self, *, offline: bool) -> PinOptions:
+        profile = list(self.profiles)[self.query_one(OptionList).highlighted or 0]
+        return PinOptions(profile=profile, fresh=self.fresh, offline=offline)
+
+    def show_diagnosis(self, diagnosis: Diagnosis) -> None:
+        if not self.busy:
+            self.start(lambda: self._choose(offline=True))
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        profile = list(self.profiles.values())[event.option_index]
+        self.query_one(".about", Static).update(plain(_(profile.description), "dim"))
+        if self.doctor.diagnosis and not self.using_machine:
+            self.start(lambda: self._choose(offline=True))
+
+    def action_fresh(self) -> None:
+        self.fresh = not self.fresh
+        self.output.border_title = _("Wheels, ignoring the installed torch") if self.fresh else _("Wheels")
+        self.start(lambda: self._choose(offline=True))
+
+    def action_resolve(self) -> None:
+        self.start(lambda: self._choose(offline=False))
+
+    async def _choose(self, *, offline: bool) -> None:
+        diagnosis, wishes, mirrors = self.diagnosis, self.wishes(offline=offline), self.doctor.mirrors
+        self.output.show([])
+        self.pin = None if offline else self.pin
+        self.pin = await self.in_thread(lambda cancel: make_pin(diagnosis, wishes, mirrors, self.progress, cancel))
+        self.output.show(pin_lines(self.pin))
+
+    def action_export(self) -> None:
+        self.start(self._export)
+
+    async def _export(self) -> None:
+        hint = _("The name decides the format: requirements.txt, constraints.txt, pyproject.toml or Dockerfile.")
+        if (pin := self.pin) and (name := await self.prompt(_("Export"), hint, "requirements.txt")):
+            path = Path(name).expanduser()
+            if not path.exists() or await self.confirm(_("Replace this file?"), [Line(str(path))]):
+                if copy := await self.in_thread(lambda _cancel: write_export(pin, form_of(path), path, overwrite=True)):
+                    self.output.add([Line(_("What it replaced is in {path}.").format(path=copy))])
+                self.notify(_("Wrote {path}").format(path=name), markup=False)
+
+    def action_install(self) -> None:
+        self.start(self._install)
+
+    async def _install(self) -> None:
+        app, wishes = self.doctor, self.wishes(offline=False)
+        hint = _("The folder for a new virtual environment. The present one is left alone.")
+        if not (folder := await self.prompt(_("Install"), hint, "~/train-env")):
+            return
+        self.output.show([])
+        options = InstallOptions(folder=Path(folder), pin=wishes, mirrors=app.mirrors)
+        result = await self.converse(lambda dialogue: install(app.request, options, dialogue))
+        if result.installed and await self.confirm(
+            _("Examine the new environment from now on?"), [Line(result.folder)]
+        ):
+            app.main.query_one(DiagnosePane).examine(result.folder)
+            app.action_open("diagnose")

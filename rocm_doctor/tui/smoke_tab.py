@@ -1,0 +1,134 @@
+"""Choose a recipe, watch it train, and read the verdict."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Horizontal, Vertical
+from textual.widgets import OptionList, ProgressBar, Sparkline, Static
+
+from rocm_doctor.core.facts.recipe import list_recipes
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.lines import Line, finding_lines, paragraph
+from rocm_doctor.core.text import size
+from rocm_doctor.proof.outputs.result_text import gate_lines, measurement_lines, verdict_lines
+from rocm_doctor.proof.progress import PHASES, SmokeProgress
+from rocm_doctor.proof.readiness import sinking_errors
+from rocm_doctor.proof.smoke_plan import SmokeOptions
+from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.tui.pane import Pane
+from rocm_doctor.tui.widgets import LinesView, button, plain
+from rocm_doctor.workflows.dialogue import Event
+from rocm_doctor.workflows.smoke import prove
+
+
+def result_lines(result: SmokeResult) -> Iterator[Line]:
+    """The verdict first: a panel is read from the top, where a terminal is read from the end."""
+    yield from verdict_lines(result)
+    for finding in result.findings:
+        yield from (Line(), *finding_lines(finding))
+    if result.folder:
+        yield from (Line(), *gate_lines(result), Line(), *measurement_lines(result))
+        yield from (Line(), Line(_("Saved in {folder}").format(folder=result.folder), "dim"))
+
+
+class SmokePane(Pane):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "start", N_("Start")), Binding("b", "back", N_("Recipes"))]
+    ACTS_ON_MACHINE = ("start",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        default = _("The tiny Gemma 4 first, then the largest model that fits. Asks before any download.")
+        self.recipes = {None: default} | {recipe.name: _(recipe.description) for recipe in list_recipes()}
+        self.phase = ""
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="live", classes="panel") as live:
+            live.border_title = _("Training loss")
+            yield Sparkline([], summary_function=lambda losses: sum(losses) / len(losses))
+            yield ProgressBar(show_eta=False)
+            yield Static(id="figures")
+        with Container(classes="split"):
+            with Vertical(classes="side panel") as side:
+                side.border_title = _("Recipe")
+                yield OptionList(*(name or _("Automatic") for name in self.recipes), compact=True)
+            yield LinesView(id="output")
+        with Horizontal(classes="buttons"):
+            yield button(_("Start"), "start", primary=True)
+            yield button(_("Recipes"), "back")
+            yield button(_("Cancel"), "cancel")
+
+    def enter(self) -> None:
+        (self.output if self.has_class("-run") else self.query_one(OptionList)).focus()
+
+    def hint(self) -> str:
+        if self.doctor.read_only:
+            return _("A snapshot cannot train. Run this on the machine itself.")
+        if self.has_class("-run"):
+            return _("Training. Esc cancels.") if self.busy else _("Press b to choose another recipe.")
+        return _("Press s to fine-tune. A recipe takes five minutes at most.")
+
+    def update_actions(self) -> None:
+        super().update_actions()
+        self.set_class(self.using_machine, "-training")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return (action != "back" or self.has_class("-run")) and super().check_action(action, parameters)
+
+    @property
+    def recipe(self) -> str | None:
+        return list(self.recipes)[self.query_one(OptionList).highlighted or 0]
+
+    def on_option_list_option_highlighted(self) -> None:
+        method = _(
+            "A falling loss proves little, so each of these is judged by itself: the device, the loaded weights, the "
+            "gradients against the CPU's, the scores on rows that were not trained on, and the saved adapter."
+        )
+        self.output.border_title = plain(self.recipe or _("Automatic"))
+        self.output.show([*paragraph(self.recipes[self.recipe], tone="strong"), Line(), *paragraph(method)])
+
+    async def on_option_list_option_selected(self) -> None:
+        await self.run_action("start")
+
+    def action_back(self) -> None:
+        self.remove_class("-run")
+        self.on_option_list_option_highlighted()
+        self.update_actions()
+        self.enter()
+
+    def action_start(self) -> None:
+        self.start(self._run)
+
+    def show_event(self, event: "Event") -> None:
+        if not isinstance(event, SmokeProgress):
+            super().show_event(event)
+            return
+        phase = f"{event.recipe}: {_(PHASES[event.phase])}"
+        if phase != self.phase:
+            self.output.add([Line(phase, "dim")])
+        self.phase = phase
+        self.query_one(Sparkline).data = event.losses
+        self.query_one(ProgressBar).update(total=event.total or 1, progress=event.done)
+        figures = [
+            size(event.done) if event.phase == "download" else f"{event.done}/{event.total}" if event.total else "",
+            _("loss {loss:.2f}").format(loss=event.losses[-1]) if event.losses else "",
+            _("memory {size}").format(size=size(event.memory_bytes)) if event.memory_bytes else "",
+            _("{seconds:.0f} s left").format(seconds=event.seconds_left) if event.losses and event.seconds_left else "",
+        ]
+        self.query_one("#figures", Static).update(plain("   ".join(filter(None, figures))))
+
+    async def _run(self) -> None:
+        diagnosis, options = self.diagnosis, SmokeOptions(recipe=self.recipe, model=self.doctor.request.model)
+        if errors := sinking_errors(diagnosis.report):
+            said = [line for error in errors for line in paragraph(f"{error.id}: {error.message}", tone="error")]
+            if not await self.confirm(_("These errors will probably sink the run. Start anyway?"), said):
+                return
+
+        self.add_class("-run")
+        self.output.show([])
+        self.phase = ""
+        self.enter()
+        request, mirrors = self.doctor.request, self.doctor.mirrors
+        result = await self.converse(lambda dialogue: prove(request, diagnosis, options, mirrors, dialogue))
+        self.output.show(result_lines(result))

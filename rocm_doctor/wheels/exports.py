@@ -1,0 +1,143 @@
+"""A pin as a file for pip, uv or Docker.
+
+Each names torch with its local tag, which PyPI's CUDA build lacks, so that build can never be chosen.
+"""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import Requirement
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.text import shell, shell_commands
+from rocm_doctor.core.versions import name_of
+from rocm_doctor.environment.installers import local_path
+from rocm_doctor.environment.state_folder import state_home
+from rocm_doctor.wheels.pinning import Pin
+from rocm_doctor.wheels.resolving.mirrors import TorchIndex
+from rocm_doctor.wheels.resolving.uv import index_table
+
+_SIGNATURE = "# Pinned by rocm-doctor"
+_SECRET_URL = "TORCH_INDEX_URL"  # Stands for an index whose URL holds a secret.
+
+
+def _is_secret(pin: Pin) -> bool:
+    return HIDDEN in (pin.index_url or "")
+
+
+def _header(pin: Pin, *usage: str) -> Iterator[str]:
+    yield f"{_SIGNATURE} for Python {pin.python_version} and torch {pin.torch}."
+    if pin.kept:
+        yield "# That torch is the one already installed" + ("." if pin.index_url else "; no index has it.")
+    yield from (f"# {line}" for line in usage)
+
+
+def _variables(pin: Pin) -> list[str]:
+    return [f"At run time: {command}" for command in shell_commands(pin.env)]
+
+
+def _index_option(pin: Pin) -> list[str]:
+    option = "--find-links" if pin.flat else "--extra-index-url"
+    if _is_secret(pin):
+        return [f"# Set {_SECRET_URL} to {pin.index_url}, with its secret.", f"{option} ${{{_SECRET_URL}}}"]
+    return [f"{option} {pin.index_url}"] if pin.index_url else []
+
+
+def _constraints(requirements: Sequence[str]) -> list[str]:
+    parsed = map(Requirement, requirements)
+    return [f"{found.name}{found.specifier}" for found in parsed if found.specifier]
+
+
+def _requirements(pin: Pin) -> Iterator[str]:
+    # With its dependencies, pip would try to meet a source-built torch's pin of a Triton that is on no index.
+    option = " --no-deps" if pin.kept and pin.resolved else ""
+    with_uv = f"uv pip install{option} --index-strategy unsafe-best-match -r FILE"
+    yield from _header(pin, f"pip install{option} -r FILE", with_uv, *_variables(pin))
+    yield from _index_option(pin)
+    yield from pin.requirements
+
+
+def _constraints_file(pin: Pin) -> Iterator[str]:
+    yield from _header(pin, "pip install -c FILE PACKAGE", *_variables(pin))
+    yield from _index_option(pin)
+    yield from _constraints(pin.requirements)
+
+
+def _pyproject(pin: Pin) -> Iterator[str]:
+    yield from _header(pin, "uv sync" if pin.index_url else "uv sync --inexact", *_variables(pin))
+    yield from ("[project]", 'name = "training"', 'version = "0"', f'requires-python = "=={pin.python_version}.*"')
+    yield "dependencies = ["
+    yield from (f"    {json.dumps(text)}," for text in (pin.requirements if pin.index_url else pin.libraries))
+    yield from ("]", "", "[tool.uv]", "environments = [\"sys_platform == 'linux' and platform_machine == 'x86_64'\"]")
+    names = list(map(name_of, pin.family))
+    if not pin.index_url:
+        yield f"exclude-dependencies = {json.dumps(names)}"
+        return
+    # Until a resolution has named torch's own dependencies, the index has to stay open to all names.
+    complete = pin.resolved and not pin.kept
+    if not complete:
+        yield 'index-strategy = "unsafe-first-match"'
+    yield from ("", "[tool.uv.sources]", *(f'{name} = {{ index = "rocm" }}' for name in names), "")
+    if _is_secret(pin):
+        yield f'# The secret is left out of this URL. Give the whole of it as UV_INDEX="rocm=${_SECRET_URL}".'
+    table = index_table("rocm", TorchIndex(pin.index_url, pin.flat), explicit=complete)
+    yield from ("[[tool.uv.index]]", *msgspec.toml.encode(table).decode().splitlines())
+
+
+def _run_pip(*words: str, mount: str = "") -> str:
+    return " \\\n    ".join([f"RUN {mount}python3 -m pip install --no-cache-dir", *words])
+
+
+def _dockerfile(pin: Pin) -> Iterator[str]:
+    usage = [] if pin.index_url else ["Build FROM the image that has it."]
+    if pin.index_url and (folder := local_path(pin.index_url)):
+        usage.append(f"{folder} must be in the image, or mounted during the build.")
+    if _is_secret(pin):
+        usage.append(f"Build with: --secret id=torch_index,env={_SECRET_URL}")
+    yield from _header(pin, *usage)
+    exact = ["--no-deps"] if pin.resolved else []
+    if pin.index_url:
+        url = '"$(cat /run/secrets/torch_index)"' if _is_secret(pin) else shell(pin.index_url)
+        source = " ".join([*([] if pin.kept else exact), "--find-links" if pin.flat else "--index-url", url])
+        yield _run_pip(source, *map(shell, pin.family), mount="--mount=type=secret,id=torch_index " * _is_secret(pin))
+    yield _run_pip(*exact, *map(shell, (*_constraints(pin.family), *pin.libraries)))
+    yield from (f"ENV {name}={json.dumps(value)}" for name, value in pin.env.items())
+
+
+FORMATS: dict[str, Callable[[Pin], Iterator[str]]] = {
+    "requirements": _requirements,
+    "constraints": _constraints_file,
+    "pyproject": _pyproject,
+    "dockerfile": _dockerfile,
+}
+
+
+def export(pin: Pin, form: str) -> str:
+    """`form` is a key of FORMATS."""
+    return "".join(f"{line}\n" for line in FORMATS[form](pin))
+
+
+def form_of(file: Path) -> str:
+    return next((form for form in FORMATS if form in file.name.lower()), "requirements")
+
+
+def write_export(pin: Pin, form: str, file: Path, *, overwrite: bool = False) -> Path | None:
+    """Returns the copy of what it replaced. Even a file of ours may have been edited since."""
+    text, copy = export(pin, form).encode(), None
+    try:
+        old = file.read_bytes() if file.is_file() else b""
+        if not overwrite and not _SIGNATURE.encode().startswith(old[: len(_SIGNATURE)]):
+            raise InputError(_("{path} is a file of your own. --yes replaces it.").format(path=file))
+        if old and old != text:
+            (copies := state_home() / "replaced").mkdir(parents=True, exist_ok=True)
+            copy = Path(shutil.copy2(file, tempfile.mkdtemp(dir=copies)))
+        file.write_bytes(text)
+    except OSError as error:
+        raise InputError(_("Cannot write {path}: {error}").format(path=file, error=error)) from error
+    return copy

@@ -1,0 +1,189 @@
+"""Choose one torch build, or keep the one that works, and pin the stack around it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.facts.devices import OVERRIDE, rocr_visible
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
+from rocm_doctor.core.versions import name_of, satisfies, series
+from rocm_doctor.wheels.choice.ranking import (
+    companion_requirement,
+    has_bitsandbytes_library,
+    hip_of,
+    index_url,
+    torch_floors,
+)
+from rocm_doctor.wheels.choice.reasons import WhyNot, reasons_for, why_not
+from rocm_doctor.wheels.profiles import DEFAULT, load_profile, with_profile
+from rocm_doctor.wheels.resolving.builds import resolve_with_new_torch, usable_builds, with_build
+from rocm_doctor.wheels.resolving.mirrors import TorchIndex, without_login
+from rocm_doctor.wheels.resolving.resolver import NotOnIndex, Resolution, Wanted, resolve
+from rocm_doctor.wheels.resolving.uv import Unsolvable, Uv
+
+
+class PinOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of `pin`. The GPUs of another machine are in the diagnosis."""
+
+    profile: str = DEFAULT
+    extras: tuple[str, ...] = ()
+    driver: str | None = None
+    python_version: str | None = None
+    fresh: bool = False  # Choose a build even if the installed one works.
+    offline: bool = False
+
+
+class Pin(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    torch: str
+    kept: bool = False
+    index_url: str | None  # None for a kept torch that is on no index.
+    flat: bool = False
+    python_version: str
+    profile: str = DEFAULT
+    requirements: tuple[str, ...]  # The torch family first.
+    resolved: bool = False  # Exact and complete, and confirmed on the indexes.
+    env: dict[str, str] = {}
+    reasons: tuple[str, ...]
+    why_not: tuple[WhyNot, ...] = ()
+
+    @property
+    def family(self) -> tuple[str, ...]:
+        return tuple(text for text in self.requirements if in_family(name_of(text)))
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return self.requirements[len(self.family) :]
+
+
+def pin_stack(uv: Uv, case: Case, wishes: PinOptions) -> tuple[Pin, Resolution | None]:
+    """Around the case's torch if it has one, else around a new one. Offline there is no resolution."""
+    profile = load_profile(wishes.profile)
+    case = with_profile(case, profile, wishes.extras)
+    companions = [name for name in COMPANIONS if name in map(name_of, case.goal.requirements)]
+    try:
+        choose = _keep if "torch" in case.packages else _choose
+        pin, resolution = choose(uv, case, companions, wishes.offline)
+    except NotOnIndex:
+        raise
+    except Unsolvable as error:
+        raise DoctorError(_("No set of versions meets all the requirements: {reason}").format(reason=error)) from error
+    if resolution:
+        stated = {name_of(text): text for text in pin.family}
+        exact = {name: f"{name}=={version}" for name, version in sorted(resolution.versions.items())}
+        ordered = sorted({**stated, **exact, **stated}.values(), key=lambda text: not in_family(name_of(text)))
+        pin = msgspec.structs.replace(pin, requirements=tuple(ordered), resolved=True)
+    if pin.index_url:
+        index = (resolution and resolution.torch_index) or uv.mirrors.torch_indexes(
+            TorchIndex(pin.index_url, pin.flat)
+        )[0]
+        pin = msgspec.structs.replace(pin, index_url=hide_secrets(without_login(index.url)), flat=index.flat)
+    reasons = (*pin.reasons, *([_(profile.advice)] if profile.advice else []))
+    return msgspec.structs.replace(pin, profile=wishes.profile, env=pin.env | _mask(case), reasons=reasons), resolution
+
+
+def _libraries(case: Case, hip: str | None, targets: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The goal's requirements outside the torch family, and a word on bitsandbytes if they include it."""
+    wanted = tuple(text for text in case.goal.requirements if not in_family(name_of(text)))
+    others = tuple(text for text in wanted if name_of(text) != "bitsandbytes")
+    if wanted == others or not hip:
+        return wanted, ()
+    words = {"hip": series(hip), "targets": ", ".join(targets), "version": case.tables.newest_bitsandbytes}
+    if not has_bitsandbytes_library(case.tables, hip, targets):
+        return others, (_("bitsandbytes is left out: it has no library for {targets} on HIP {hip}.").format(**words),)
+    own = [text for text in wanted if text not in others][1:]
+    found = _("bitsandbytes {version} has a library for {targets} on HIP {hip}.").format(**words)
+    return (*others, f"bitsandbytes>={words['version']}", *own), (found,)
+
+
+def _choose(uv: Uv, case: Case, companions: Sequence[str], offline: bool) -> tuple[Pin, Resolution | None]:
+    usable = usable_builds(case, companions, online=not offline)
+    chosen, resolution, absent = usable[0], None, usable[:0]
+    if not offline:  # The libraries depend on the build, so the build is confirmed first.
+        chosen, resolution, absent = resolve_with_new_torch(uv, case, Wanted(), companions)
+    libraries, remarks = _libraries(case, hip_of(case.tables, chosen.build), chosen.targets)
+    if not offline:
+        uv.progress(_("Resolving the libraries around torch {version}").format(version=chosen.build.torch))
+        resolution = resolve(uv, case, with_build(Wanted(libraries), chosen, companions))
+        companions = [name for name in COMPANIONS if name in resolution.family]
+    pin = Pin(
+        torch=chosen.build.torch,
+        index_url=chosen.build.index.url,
+        flat=chosen.build.channel.flat,
+        python_version=series(case.snapshot.python.version),
+        requirements=(*with_build(Wanted(), chosen, companions).family, *libraries),
+        env=chosen.env,
+        reasons=(*reasons_for(case, chosen), *remarks),
+        why_not=why_not(case, chosen, usable, absent),
+    )
+    return pin, resolution
+
+
+def _keep(uv: Uv, case: Case, companions: Sequence[str], offline: bool) -> tuple[Pin, Resolution | None]:
+    torch, installed = case.snapshot.torch, case.packages["torch"]
+    for floor in torch_floors(case):
+        if satisfies(installed.version, floor.specifier) is False:
+            message = _("The installed torch {version} does not meet {requirement}.")
+            raise DoctorError(message.format(version=installed.version, requirement=floor))
+    offered = {
+        name: found for name in COMPANIONS if name not in case.packages and (found := companion_requirement(case, name))
+    }
+    missing = [name for name in companions if name not in case.packages]
+    if unknown := [name for name in missing if name not in offered]:
+        raise DoctorError(
+            _("{name} is needed, but no build of it is known to match this torch.").format(name=unknown[0])
+        )
+    url = index_url(case, case.build) if case.build else None
+    flat = bool(case.build and case.build.channel.flat)
+    targets = sorted({gpu.runs_as for gpu in case.training_gpus if gpu.runs_as})
+    libraries, remarks = _libraries(case, torch.hip if torch else None, targets)
+    resolution = None
+    if not offline:
+        uv.progress(_("Resolving the libraries around torch {version}").format(version=installed.version))
+        needs = [
+            f"{needed.name}{needed.specifier}"
+            for needed in case.requirements_of(installed)
+            if not in_family(needed.name)
+        ]
+        wanted = Wanted((*libraries, *needs), companions={name: found[0] for name, found in offered.items()})
+        family = tuple(offered[name][0] for name in missing)
+        resolution = resolve(
+            uv, case, replace(wanted, family=family, torch_index=TorchIndex(url, flat) if url else None)
+        )
+        missing = [name for name in COMPANIONS if name in resolution.family]
+    present = [f"{name}=={case.packages[name].version}" for name in ("torch", *COMPANIONS) if name in case.packages]
+    reasons = [_("The installed torch suits this machine, so it is kept and the rest is pinned around it.")]
+    reasons += (
+        [] if url else [_("It is on no index that the tables know. Do not uninstall it: it cannot be had again.")]
+    )
+    pin = Pin(
+        torch=torch.version if torch else installed.version,
+        kept=True,
+        index_url=url,
+        flat=flat,
+        python_version=series(case.snapshot.python.version),
+        requirements=(*present, *(offered[name][0] for name in missing), *libraries),
+        env=_working_override(case),
+        reasons=(*reasons, *remarks),
+    )
+    return pin, resolution
+
+
+def _working_override(case: Case) -> dict[str, str]:
+    value = case.snapshot.env.get(OVERRIDE)
+    rows = [row for row in case.tables.overrides.values() if row.value == value and row.verdict == "works"]
+    return {OVERRIDE: value} if value and any(gpu.gfx in row.gfx for row in rows for gpu in case.training_gpus) else {}
+
+
+def _mask(case: Case) -> dict[str, str]:
+    """Hide a display GPU that torch would otherwise see beside the real cards."""
+    wanted = [gpu for gpu in case.visible_gpus if gpu in case.training_gpus]
+    if not wanted or len(wanted) == len(case.visible_gpus):
+        return {}
+    numbered = rocr_visible(case.reachable_gpus, case.snapshot.env)
+    return {"HIP_VISIBLE_DEVICES": ",".join(str(numbered.index(gpu)) for gpu in wanted)}

@@ -1,0 +1,51 @@
+"""What to install besides torch: a recipe's requirements, a profile's, and the user's own."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.recipe import load_goal
+from rocm_doctor.core.facts.tables import DATA
+from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import name_of, requirement
+
+DEFAULT = "lora"
+
+
+class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    description: str
+    recipe: str | None = None  # None: the one that was asked for, or the default.
+    requirements: tuple[str, ...] = ()  # They replace the recipe's of the same name.
+    advice: str = ""
+
+
+def profiles() -> dict[str, Profile]:
+    files = sorted((DATA / "profiles").iterdir(), key=lambda file: file.name)
+    return {file.name.removesuffix(".toml"): msgspec.toml.decode(file.read_bytes(), type=Profile) for file in files}
+
+
+def load_profile(name: str) -> Profile:
+    known = profiles()
+    if name.lower() not in known:
+        raise InputError(
+            _("There is no profile {name}. Choose one of: {names}").format(name=name, names=", ".join(known))
+        )
+    return known[name.lower()]
+
+
+def with_profile(case: Case, profile: Profile, extras: Sequence[str]) -> Case:
+    """The same case, with everything that is to be installed as its goal's requirements."""
+    for text in extras:
+        parsed = requirement(text)
+        if not parsed or parsed.url:
+            raise InputError(_("--with takes a package such as gradio or 'gradio<6', not {text!r}.").format(text=text))
+        if in_family(name := name_of(text)) and name != "torch" and (name not in COMPANIONS or parsed.specifier):
+            raise InputError(_("The version of {name} follows from the torch build.").format(name=name))
+    goal = load_goal(profile.recipe, None, case.tables) if profile.recipe else case.goal
+    replaced = set(map(name_of, profile.requirements))
+    kept = (text for text in goal.requirements if name_of(text) not in replaced)
+    requirements = tuple(dict.fromkeys((*kept, *profile.requirements, *extras)))
+    return Case(case.snapshot, case.tables, msgspec.structs.replace(goal, requirements=requirements))

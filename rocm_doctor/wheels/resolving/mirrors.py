@@ -1,0 +1,97 @@
+"""Where packages come from: the doctor's own options, over the index settings of uv and of pip."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.environment.installers import InstallerSettings, local_path
+
+# uv's other variables change what is resolved or how it is installed.
+_UV_VARIABLES_KEPT = re.compile(
+    r"UV_(INDEX.*|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|CACHE_DIR|NO_CACHE|OFFLINE|HTTP_.*|CONCURRENT_.*"
+    r"|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR)"
+)
+
+
+class TorchIndex(msgspec.Struct, frozen=True):
+    url: str
+    flat: bool = False  # A page or folder of files, as for --find-links.
+
+
+class Mirrors(msgspec.Struct, frozen=True):
+    """The options --index-url and --torch-index."""
+
+    index_url: str | None = None
+    torch_index: str | None = None
+
+    @property
+    def options(self) -> list[str]:
+        given = {"--index-url": self.index_url, "--torch-index": self.torch_index}
+        return [word for option, value in given.items() if value for word in (option, value)]
+
+    def torch_indexes(self, vendor: TorchIndex) -> tuple[TorchIndex, ...]:
+        """The forms to try in turn: a mirror's URL does not tell whether it is flat."""
+        if not self.torch_index:
+            return (vendor,)
+        url = _option_url("--torch-index", self.torch_index)
+        if folder := local_path(url):
+            return (TorchIndex(url, flat=any(folder.glob("*.whl"))),)
+        return TorchIndex(url), TorchIndex(url, flat=True)
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url)
+
+
+def _as_url(location: str) -> str | None:
+    """None for a path that does not exist, which pip ignores and uv fails on."""
+    path = local_path(location)
+    return location if path is None else path.as_uri() if path.exists() else None
+
+
+def _option_url(option: str, location: str) -> str:
+    if not (url := _as_url(location)):
+        raise InputError(_("{option} {value} is neither a URL nor a folder.").format(option=option, value=location))
+    return url
+
+
+def _urls(pip: Mapping[str, str], key: str) -> list[str]:
+    return [url for location in pip.get(key, "").split() if (url := _as_url(location))]
+
+
+def uv_config(settings: InstallerSettings) -> dict[str, Any]:
+    """For our own uv.toml. The rest goes through `uv_variables`, where it joins pip's and spares the torch index."""
+    return {key: value for key, value in settings.uv.items() if key not in ("no-index", "find-links")}
+
+
+def uv_variables(settings: InstallerSettings, mirrors: Mirrors, no_index: Path) -> dict[str, str]:
+    """Variables, so that no password shows in the process list. `no_index` is an empty folder."""
+    pip = settings.pip
+    env = {name: v for name, v in settings.variables.items() if name[:3] != "UV_" or _UV_VARIABLES_KEPT.fullmatch(name)}
+    named_for_uv = env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL")
+    env.pop("UV_INDEX_URL", None)
+    index, extra = named_for_uv or pip.get("index-url"), _urls(pip, "extra-index-url")
+    if mirrors.index_url:
+        index = _option_url("--index-url", mirrors.index_url)
+    elif not named_for_uv and pip.get("no-index", "").lower() in ("1", "true", "yes", "on"):
+        index, extra = no_index.as_uri(), []
+    elif not index and settings.uv.get("no-index"):
+        index = no_index.as_uri()
+    links = [*_urls(pip, "find-links"), env.get("UV_FIND_LINKS"), *map(_as_url, settings.uv.get("find-links", ()))]
+    passed = {
+        "UV_DEFAULT_INDEX": index and (_as_url(index) or index),
+        "UV_INDEX": " ".join([*extra, *env.get("UV_INDEX", "").split()]),
+        "UV_FIND_LINKS": ",".join(filter(None, links)),
+        "UV_INSECURE_HOST": " ".join(f"{pip.get('trusted-host', '')} {env.get('UV_INSECURE_HOST', '')}".split()),
+        "UV_HTTP_TIMEOUT": (pip.get("timeout") or pip.get("default-timeout") or "").partition(".")[0],
+        "SSL_CERT_FILE": pip.get("cert") or env.get("REQUESTS_CA_BUNDLE") or env.get("CURL_CA_BUNDLE"),
+        "SSL_CLIENT_CERT": pip.get("client-cert"),
+        "HTTP_PROXY": pip.get("proxy"),
+        "HTTPS_PROXY": pip.get("proxy"),
+    }
+    return env | {name: value for name, value in passed.items() if value}

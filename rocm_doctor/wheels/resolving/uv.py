@@ -1,0 +1,235 @@
+"""Run the doctor's own uv on a throwaway project. It resolves and downloads; it never changes the environment."""
+
+import contextlib
+import os
+import re
+import shlex
+import tempfile
+import threading
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
+from rocm_doctor.core.text import size
+from rocm_doctor.environment import process
+from rocm_doctor.environment.distributions import applies
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.trees import can_write_in, tree_size
+from rocm_doctor.wheels.resolving.mirrors import Mirrors, TorchIndex, uv_config, uv_variables
+
+OnProgress = Callable[[str], None]
+RESOLVE_SECONDS = 30 * 60
+DOWNLOAD_SECONDS = 12 * 3600
+PROGRESS_SECONDS = 5
+TORCH_INDEX = "rocm-doctor-torch"
+
+
+class Unsolvable(DoctorError):
+    """The indexes answered, and hold no set of versions that fits."""
+
+
+@dataclass(frozen=True)
+class Project:
+    requirements: Sequence[str]
+    constraints: Sequence[str] = ()
+    excludes: Sequence[str] = ()
+    torch_index: TorchIndex | None = None
+    from_torch_index: Iterable[str] = ()  # These names come from there alone.
+    torch_index_serves_all: bool = False
+    # Name -> version and requirements. They are preferred, and count as available even if no index has them.
+    installed: Mapping[str, tuple[str, Sequence[str]]] = field(default_factory=dict)
+
+    def pyproject(self) -> dict[str, Any]:
+        tool = {}
+        if index := self.torch_index:
+            tool = {
+                "sources": {name: {"index": TORCH_INDEX} for name in self.from_torch_index},
+                "index": [index_table(TORCH_INDEX, index, explicit=not self.torch_index_serves_all)],
+            }
+        project = {"name": "rocm-doctor-plan", "version": "0", "dependencies": list(self.requirements)}
+        return {"project": project, "tool": {"uv": tool}}
+
+    def metadata(self) -> list[dict[str, Any]]:
+        extra = re.compile(r"""extra\s*==\s*["']([a-zA-Z0-9](?:[\w.-]*[a-zA-Z0-9])?)""")
+        return [
+            {
+                "name": name,
+                "version": version,
+                "requires-dist": list(requires),
+                "provides-extra": sorted(set(extra.findall(" ".join(requires)))),
+            }
+            for name, (version, requires) in self.installed.items()
+        ]
+
+
+def index_table(name: str, index: TorchIndex, *, explicit: bool) -> dict[str, Any]:
+    """AMD's index answers 403 for a package that it lacks, which uv would take for a failed login."""
+    form = {"format": "flat"} if index.flat else {"ignore-error-codes": [403]}
+    return {"name": name, "url": index.url, "explicit": explicit, **form}
+
+
+def uv_program() -> str:
+    return os.fsdecode(find_uv_bin())
+
+
+def _stand_in(folder: Path, name: str, version: str) -> Path:
+    """A wheel that holds nothing but its name and version."""
+    stem = f"{name.replace('-', '_')}-{version}"
+    wheel = folder / f"{stem}-py3-none-any.whl"
+    if not wheel.exists():
+        with zipfile.ZipFile(wheel, "w") as archive:
+            archive.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    return wheel
+
+
+class Uv:
+    """A context manager. With `other_python` it resolves for another x86-64 machine with that Python version."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        mirrors: Mirrors,
+        progress: OnProgress | None = None,
+        cancel: threading.Event | None = None,
+        other_python: str | None = None,
+    ) -> None:
+        self.environment, self.mirrors = environment, mirrors
+        self.progress: OnProgress = progress or (lambda message: None)
+        self._cancel, self._other_python = cancel, other_python
+        self._scratch = tempfile.TemporaryDirectory(prefix="rocm-doctor-")  # Private: URLs in it may hold passwords.
+        self._folder = Path(self._scratch.name)
+        for name in ("installed", "no-index"):
+            (self._folder / name).mkdir()
+        self._env = uv_variables(environment.installers, mirrors, self._folder / "no-index")
+        self._configure(Project(()))
+
+    @cached_property
+    def user_constraints(self) -> list[Requirement]:
+        """Those that apply to this Python, with canonical names."""
+        markers = self.environment.python.markers
+        pins = (pin for pin in self.environment.installers.constraints() if applies(pin, markers))
+        return [
+            Requirement(canonicalize_name(pin.name) + (f" @ {pin.url}" if pin.url else str(pin.specifier)))
+            for pin in pins
+        ]
+
+    @cached_property
+    def _target(self) -> list[str]:
+        python = self.environment.python.executable
+        if self.environment.python.prints_at_start:  # uv takes all that it prints for the answer to its question.
+            script = f"""#!/bin/sh\n{shlex.quote(python)} "$@" | grep -ao '{{"result".*'"""
+            python = str(self._folder / self._write("python", [script]))
+            os.chmod(python, 0o700)
+        other = ["--python-version", self._other_python or "", "--python-platform", "x86_64-manylinux_2_28"]
+        return ["--python", python, *(other if self._other_python else [])]
+
+    @cached_property
+    def cache(self) -> Path:
+        """A user without a home gets one that lasts for this run."""
+        usual = Path(self._folder, self._run(["cache", "dir"], RESOLVE_SECONDS).strip())
+        return usual if can_write_in(usual) else self._folder / "cache"
+
+    def __enter__(self) -> "Uv":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._scratch.cleanup()
+
+    def frozen(self, name: str, version: str) -> str:
+        """A constraint that has uv check floors against this version, and never look the name up on an index."""
+        return f"{name} @ {_stand_in(self._folder, name, version).as_uri()}"
+
+    def resolve(self, project: Project) -> dict[str, str]:
+        """The version of each package that the project needs; an empty string for a frozen one."""
+        offered = self._folder / "installed"
+        wanted = {_stand_in(offered, name, version) for name, (version, _needs) in project.installed.items()}
+        for stale in set(offered.iterdir()) - wanted:
+            stale.unlink()
+        preferred = (f"{name}=={version}" for name, (version, _needs) in project.installed.items())
+        options = [
+            *("--output-file", self._write("resolved.txt", preferred)),
+            *("--constraints", self._write("constraints.txt", project.constraints)),
+            *("--excludes", self._write("excludes.txt", project.excludes)),
+        ]
+        links = ",".join(filter(None, [offered.as_uri(), self._env.get("UV_FIND_LINKS")]))
+        command = ["pip", "compile", "--quiet", "--no-annotate", "--no-header", *options]
+        self._run([*command, *self._on(project)], RESOLVE_SECONDS, UV_FIND_LINKS=links)
+        pins = re.findall(r"^(\w[\w.-]*)(?:==(\S+)| @ )", (self._folder / "resolved.txt").read_text(), re.MULTILINE)
+        return dict(pins)
+
+    def download(self, project: Project, prefix: Path) -> None:
+        """Install exactly the project's requirements under `prefix`, with scripts made for the real interpreter."""
+        command = ["pip", "install", "--no-deps", "--link-mode", "hardlink", "--prefix", str(prefix), "--requirements"]
+        with self._reporting_bytes():
+            self._run([*command, *self._on(project)], DOWNLOAD_SECONDS)
+
+    def create_venv(self, folder: Path) -> None:
+        options = ["--quiet", "--no-project", "--cache-dir", str(self.cache), *self._target]
+        self._run(["venv", *options, str(folder)], RESOLVE_SECONDS)
+
+    def _on(self, project: Project) -> list[str]:
+        self._configure(project)
+        file = self._write("pyproject.toml", [msgspec.toml.encode(project.pyproject()).decode()])
+        strategy = ["--index-strategy", "unsafe-best-match"]  # As pip treats several indexes.
+        return [file, *self._target, *strategy, "--cache-dir", str(self.cache)]
+
+    def _configure(self, project: Project) -> None:
+        """The only configuration that our uv reads."""
+        config = uv_config(self.environment.installers) | {"dependency-metadata": project.metadata()}
+        if project.torch_index and project.torch_index_serves_all:
+            config["index"] = [*project.pyproject()["tool"]["uv"]["index"], *config.get("index", ())]
+        self._write("uv-settings.toml", [msgspec.toml.encode(config).decode()])
+
+    def _write(self, name: str, lines: Iterable[str]) -> str:
+        (self._folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+        return name
+
+    @contextlib.contextmanager
+    def _reporting_bytes(self) -> Iterator[None]:
+        """Off a terminal uv is silent during a download, but it unpacks into its cache as it goes."""
+        cache, done = self.cache, threading.Event()
+        older = set(cache.glob(".tmp*"))
+
+        def report() -> None:
+            while not done.wait(PROGRESS_SECONDS):
+                if unpacked := sum(map(tree_size, set(cache.glob(".tmp*")) - older)):
+                    self.progress(_("Downloading: {size} unpacked so far").format(size=size(unpacked)))
+
+        threading.Thread(target=report, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _relay(self, stream: str, line: str) -> None:
+        if started := re.match(r"Downloading (\S+) \((.+)\)", line):
+            self.progress(_("Downloading {name} ({size})").format(name=started[1], size=started[2]))
+
+    def _run(self, arguments: Sequence[str], timeout: float, **variables: str) -> str:
+        settings = ["--config-file", "uv-settings.toml"]
+        outcome = process.run(
+            [uv_program(), "--color", "never", "--no-python-downloads", *settings, *arguments],
+            timeout, env=self._env | variables | {"UV_NO_WRAP": "1"}, cwd=str(self._folder),
+            on_line=self._relay, cancel=self._cancel,
+        )  # fmt: skip
+        if outcome.state == "ok":
+            return outcome.stdout
+        report = outcome.stderr[max(outcome.stderr.find("error:"), 0) :].replace("rocm-doctor-plan", "the plan")
+        reason = hide_secrets(" ".join(re.sub(r"(?m)^\s*(error|cause):", "", report).split()))[-1500:]
+        if "No solution found" in report:
+            raise Unsolvable(reason.removeprefix("No solution found when resolving dependencies").strip())
+        if re.search(r"Failed to fetch|Request failed", report):
+            advice = _("An index could not be reached. --index-url and --torch-index name mirrors. uv says: {reason}")
+            raise DoctorError(advice.format(reason=reason))
+        raise DoctorError(_("uv failed: {reason}").format(reason=reason or outcome.signal or outcome.state))

@@ -1,0 +1,1 @@
+"""Rules that judge a user's script, notebook or requirements file."""

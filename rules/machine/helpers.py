@@ -1,0 +1,100 @@
+"""What a rule is, and the words that rules are written in."""
+
+from collections.abc import Iterable
+
+from rocm_doctor.core.facts.devices import Device
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.snapshot import Torch
+from rocm_doctor.core.findings import Fix, FixAction, Level, Remove, ReplaceTorch, SetVariable
+from rocm_doctor.core.i18n import _
+from rocm_doctor.rules.base import Skip, manual
+from rocm_doctor.wheels.choice.ranking import best_build
+
+# Prerequisites. An error in one of them hides a rule; each list is complete, since hiding is not passed on.
+HAS_GPU = ("no-amd-gpu",)
+HAS_DRIVER = (*HAS_GPU, "amdgpu-not-loaded")
+GPU_OPENS = (*HAS_DRIVER, "kfd-not-passed", "kfd-permission", "kfd-bad-state", "wsl-runtime")
+RIGHT_TORCH = ("torch-missing", "torch-cuda-build", "torch-cpu-build")
+ROCM_TORCH = (*HAS_GPU, "gpu-unsupported", *RIGHT_TORCH)
+
+
+def automatic(level: Level, summary: str, *actions: FixAction) -> Fix:
+    return Fix(level, summary, actions=actions)
+
+
+def set_variables(summary: str, **values: str | None) -> Fix:
+    return automatic("safe", summary, *(SetVariable(name, value) for name, value in values.items()))
+
+
+def unset(*names: str) -> Fix:
+    return set_variables(_("Unset {names}.").format(names=", ".join(names)), **dict.fromkeys(names))
+
+
+def remove(case: Case, name: str) -> Fix:
+    if needing := ", ".join(case.dependents(name)):
+        summary = _("Remove {name}, although {others} requires it.").format(name=name, others=needing)
+        return automatic("consent", summary, Remove((name,)))
+    return automatic("safe", _("Remove {name}; nothing installed requires it.").format(name=name), Remove((name,)))
+
+
+def replace_torch(case: Case, *, consent: bool = False) -> Fix:
+    if not any(gpu.gfx for gpu in case.training_gpus):
+        summary = _("Found no AMD GPU to choose wheels for. Name its target with --gpu, such as --gpu gfx942.")
+        return manual(summary, case.command("pin", "--gpu", "gfx942"))
+    best, torch = best_build(case), case.snapshot.torch
+    if best is None or (torch and torch.version == best.build.torch):
+        return manual(
+            _("No other build of torch suits this machine as it is. See what would."), case.command("pin", "--fresh")
+        )
+    summary = _("Install torch {version} from {index}.").format(version=best.build.torch, index=best.build.index.url)
+    # A ROCm torch, or one that cannot be identified, may be on no index.
+    precious = torch is not None and torch.backend not in ("cuda", "cpu")
+    return automatic("consent" if consent or precious else "safe", summary, ReplaceTorch())
+
+
+def variable(case: Case, name: str) -> str | None:
+    """As evidence."""
+    return f"{name}={case.snapshot.env[name]}" if name in case.snapshot.env else None
+
+
+def labels(gpus: Iterable[Device]) -> str:
+    return ", ".join(dict.fromkeys(gpu.label for gpu in gpus))
+
+
+def need_hardware(case: Case) -> None:
+    if case.snapshot.hardware != "probed":
+        raise Skip(_("the hardware was not examined"))
+
+
+def need_native_linux(case: Case) -> None:
+    need_hardware(case)
+    if case.snapshot.system.wsl:
+        raise Skip(_("WSL2 reaches the GPU through Windows"))
+
+
+def need_gpus(case: Case) -> tuple[Device, ...]:
+    if gpus := tuple(gpu for gpu in case.training_gpus if gpu.gfx):
+        return gpus
+    raise Skip(_("no GPU target is known; name one with --gpu"))
+
+
+def need_torch(case: Case) -> Torch:
+    torch = case.snapshot.torch
+    if not torch or not torch.backend:
+        raise Skip(_("torch/version.py could not be read"))
+    return torch
+
+
+def need_rocm_torch(case: Case) -> Torch:
+    if (torch := need_torch(case)).backend != "rocm":
+        raise Skip(_("torch is not a ROCm build"))
+    return torch
+
+
+def need_live(case: Case) -> None:
+    if case.snapshot.live is None:
+        raise Skip(_("the live probes were not run"))
+
+
+def imports_fine(case: Case, module: str) -> bool:
+    return any(trial.subject == module and trial.result == "ok" for trial in case.trials("import"))

@@ -1,0 +1,228 @@
+"""ROCm's user space: its tools, and the libraries that the loader gives torch."""
+
+import posixpath
+import re
+
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.snapshot import Library, Tool
+from rocm_doctor.core.findings import Fix, Severity
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import shell
+from rocm_doctor.core.versions import dotted, numbers, series
+from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
+from rocm_doctor.rules.machine.helpers import (
+    GPU_OPENS,
+    RIGHT_TORCH,
+    ROCM_TORCH,
+    imports_fine,
+    need_hardware,
+    need_rocm_torch,
+    replace_torch,
+    set_variables,
+    variable,
+)
+
+
+def _tool_fault(case: Case, tool: Tool) -> str | None:
+    if tool.state == "timeout":
+        return _("{tool} did not answer in time.")
+    if tool.state != "ok" or tool.reading.error:
+        return _("{tool} fails.")
+    # rocminfo obeys ROCR_VISIBLE_DEVICES, and the others list cards, not partitions: only "none" is telling.
+    if tool.name == "rocminfo" and not tool.reading.gpus and case.visible_gpus:
+        return _("{tool} lists no GPU, although the driver has one.")
+    return None
+
+
+@rule("rocm", after=(*GPU_OPENS, "gpu-unsupported", "visible-devices", "gfx-override-harmful"))
+def rocm_tool_failed(case: Case) -> Findings:
+    """rocminfo, rocm-smi or amd-smi hangs or fails, although the driver looks healthy.
+
+    A hang often means a GPU that is stuck in a reset. A failure more often means a broken or outdated system
+    ROCm, which most wheels do not use. Not having these tools is no fault.
+
+    Repair: Run the tool to see its message. If it hangs, read the kernel's log and reboot.
+
+    Source: https://github.com/ROCm/rocminfo
+    """
+    need_hardware(case)
+    # Under WSL2 only rocminfo can work.
+    tools = [tool for tool in case.snapshot.rocm.tools if tool.name == "rocminfo" or not case.snapshot.system.wsl]
+    if not tools:
+        raise Skip(_("no ROCm tool is installed, and none is needed"))
+    if faults := {tool: fault for tool in tools if (fault := _tool_fault(case, tool))}:
+        yield found(
+            "warning",
+            " ".join(fault.format(tool=tool.name) for tool, fault in faults.items()),
+            [f"{tool.path}: {tool.reading.error or tool.state}" for tool in faults],
+            manual(
+                _("Run it yourself, and read the kernel's log."),
+                *(shell(tool.path) for tool in faults),
+                "sudo dmesg | grep -i amdgpu",
+            ),
+        )
+
+
+def _need_libraries(case: Case) -> tuple[Library, ...]:
+    if libraries := need_rocm_torch(case).libraries:
+        return libraries
+    raise Skip(_("libtorch_hip.so could not be read"))
+
+
+def _use_system_rocm(case: Case) -> Fix | None:
+    """Where the system has the very release that torch was built on."""
+    for install in case.snapshot.rocm.installs:
+        folder, current = f"{install.path}/lib", case.snapshot.env.get("LD_LIBRARY_PATH", "").split(":")
+        if numbers(install.version)[:2] == case.rocm[:2] != () and folder not in current:
+            summary = _("Put {folder} first on LD_LIBRARY_PATH.").format(folder=folder)
+            return set_variables(summary, LD_LIBRARY_PATH=":".join(filter(None, [folder, *current])))
+    return None
+
+
+@rule("rocm", after=RIGHT_TORCH)
+def rocm_lib_missing(case: Case) -> Findings:
+    """The loader finds no ROCm library for torch.
+
+    Source builds and repo.radeon.com's small wheels use the system's ROCm, and newer wheels use the
+    rocm-sdk packages. Without them `import torch` fails with "cannot open shared object file".
+
+    Repair: Put the matching ROCm on the loader's path, or install a wheel that brings its own.
+
+    Source: https://github.com/pccr10001/comfyui-gfx1151-fa/issues/1
+    """
+    missing = [library.name for library in _need_libraries(case) if not library.path]
+    if missing and not imports_fine(case, "torch"):
+        torch = need_rocm_torch(case)
+        message = _("torch needs {libraries} of ROCm {rocm}, which the loader cannot find.")
+        evidence = [f"{torch.path}/lib/libtorch_hip.so: DT_NEEDED {missing[0]}", variable(case, "LD_LIBRARY_PATH")]
+        fix = (torch.runtime == "system" and _use_system_rocm(case)) or replace_torch(case)
+        # An image's LD_LIBRARY_PATH is in its configuration, not in its files.
+        severity: Severity = "warning" if case.snapshot.image else "error"
+        yield found(
+            severity, message.format(libraries=", ".join(missing[:4]), rocm=dotted(case.rocm[:2]) or "?"), evidence, fix
+        )
+
+
+def _drop_from_variables(case: Case, foreign: list[Library]) -> Fix | None:
+    changes: dict[str, str | None] = {}
+    for name in sorted({library.via or "" for library in foreign} & case.snapshot.env.keys()):
+        blamed = {
+            place
+            for lib in foreign
+            if lib.via == name and lib.path
+            for place in (lib.path, posixpath.dirname(lib.path))
+        }
+        entries = re.split("[: ]" if name == "LD_PRELOAD" else ":", case.snapshot.env[name])
+        changes[name] = ":".join(entry for entry in entries if entry and entry.rstrip("/") not in blamed) or None
+    return (
+        set_variables(_("Take that ROCm out of {names}.").format(names=", ".join(changes)), **changes)
+        if changes
+        else None
+    )
+
+
+@rule("rocm", after=(*RIGHT_TORCH, "rocm-lib-missing"))
+def rocm_libs_mixed(case: Case) -> Findings:
+    """torch would load libraries of another ROCm release than its own.
+
+    LD_LIBRARY_PATH, LD_PRELOAD or a changed rocm-sdk package can mix releases, which ends in missing symbols
+    or a rocBLAS that cannot load its kernels. A different /opt/rocm that torch does not load is no fault.
+
+    Repair: Take the other release off the loader's path, or reinstall torch with its own packages.
+
+    Source: https://github.com/ROCm/pytorch/issues/1340
+    """
+    torch, libraries, own = need_rocm_torch(case), _need_libraries(case), dotted(case.rocm[:2])
+    if not own:
+        raise Skip(_("the ROCm release of torch is not in the tables"))
+    message = _("torch was built on ROCm {own}, but would load libraries of ROCm {other}.")
+    if foreign := [library for library in libraries if library.rocm and series(library.rocm) != own]:
+        evidence = [f"{library.path} ({library.via})" for library in foreign[:3]]
+        fix = _drop_from_variables(case, foreign) or _use_system_rocm(case) or replace_torch(case)
+        yield found("warning", message.format(own=own, other=foreign[0].rocm), evidence, fix)
+    sdk = [
+        package for name, package in case.packages.items() if name.startswith("rocm-sdk-") and name != "rocm-sdk-devel"
+    ]
+    if torch.runtime == "packages" and (others := [package for package in sdk if series(package.version) != own]):
+        evidence = [f"{package.name} {package.version}" for package in others[:3]]
+        yield found("warning", message.format(own=own, other=others[0].version), evidence, replace_torch(case))
+
+
+@rule("rocm", after=(*RIGHT_TORCH, "rocm-lib-missing"))
+def glibcxx_too_old(case: Case) -> Findings:
+    """conda's libstdc++ is older than ROCm needs.
+
+    A conda interpreter loads its own copy before the system's, so `import torch` fails with "version
+    GLIBCXX_3.4.30 not found".
+
+    Repair: Update `libstdcxx-ng` in the conda environment.
+
+    Source: https://github.com/ROCm/ROCm/issues/3914
+    """
+    torch = need_rocm_torch(case)
+    if () < numbers(torch.glibcxx_available) < numbers(torch.glibcxx_needed) and not imports_fine(case, "torch"):
+        message = _("ROCm needs GLIBCXX {needed}, and conda's libstdc++ ends at {available}.")
+        command = shell("conda", "install", "-p", case.snapshot.python.prefix, "-c", "conda-forge", "libstdcxx-ng>=13")
+        fix = manual(_("Update it with conda, which owns it."), command)
+        yield found(
+            "error",
+            message.format(needed=torch.glibcxx_needed, available=torch.glibcxx_available),
+            [torch.libstdcxx],
+            fix,
+        )
+
+
+@rule("rocm", after=(*RIGHT_TORCH, "rocm-lib-missing"))
+def glibc_execstack(case: Case) -> Findings:
+    """glibc 2.41 refuses a ROCm library that asks for an executable stack.
+
+    The HIP runtime in older wheels is marked that way, so `import torch` fails with "cannot enable
+    executable stack".
+
+    Repair: Install a newer build of torch.
+
+    Source: https://github.com/easydiffusion/easydiffusion/issues/1921
+    """
+    torch = need_rocm_torch(case)
+    allowed = "glibc.rtld.execstack=2" in case.snapshot.env.get("GLIBC_TUNABLES", "")
+    if torch.executable_stack and not allowed and not imports_fine(case, "torch"):
+        message = _("glibc {glibc} will not load the HIP runtime of this torch, which asks for an executable stack.")
+        yield found(
+            "error", message.format(glibc=case.snapshot.system.glibc), torch.executable_stack, replace_torch(case)
+        )
+
+
+@rule("rocm", after=ROCM_TORCH)
+def miopen_cache(case: Case) -> Findings:
+    """MIOpen cannot write its cache.
+
+    Convolutions, as in the vision and audio towers, then fail with miopenStatusInternalError. Read-only and
+    network home folders are the usual causes.
+
+    Repair: Point MIOPEN_USER_DB_PATH and MIOPEN_CUSTOM_CACHE_DIR at a local folder that you can write.
+
+    Source: https://github.com/AMDResearch/hpcfund/issues/87
+    """
+    need_hardware(case)
+    if folders := case.snapshot.system.unwritable_miopen_dirs:
+        command = 'export MIOPEN_USER_DB_PATH="/tmp/miopen-$USER" MIOPEN_CUSTOM_CACHE_DIR="/tmp/miopen-$USER"'
+        fix = manual(_("Give it a local folder that you can write."), command)
+        yield found("warning", _("MIOpen cannot write its cache, so convolutions will fail."), folders, fix)
+
+
+@rule("rocm", after=ROCM_TORCH)
+def miopen_headers_missing(case: Case) -> Findings:
+    """The C++ headers that MIOpen compiles against are missing.
+
+    It builds some kernels on first use, and fails with "'limits' file not found". Training on text alone
+    does not reach them.
+
+    Repair: Install the distribution's C++ compiler or its libstdc++ headers.
+
+    Source: https://github.com/ROCm/legacy-rocm-build/issues/1889
+    """
+    need_rocm_torch(case)
+    if case.snapshot.system.cxx_headers is False:
+        message = _("There are no C++ headers. Text needs none, but MIOpen may for images or audio.")
+        fix = manual(_("Install them if you train on those."), "sudo apt install g++")
+        yield found("info", message, [f"/usr/include/c++/*/limits: {_('absent')}"], fix)

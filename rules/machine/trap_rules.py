@@ -1,0 +1,234 @@
+"""What following a tutorial leaves behind. None of it is an error by itself."""
+
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.snapshot import Package
+from rocm_doctor.core.findings import Severity
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import shell
+from rocm_doctor.core.versions import dotted, series
+from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
+from rocm_doctor.rules.machine.helpers import RIGHT_TORCH, need_rocm_torch, need_torch, unset, variable
+from rocm_doctor.rules.machine.package_rules import unmet
+
+STACK = (
+    "torch",
+    "torchvision",
+    "torchaudio",
+    "triton",
+    "transformers",
+    "huggingface-hub",
+    "tokenizers",
+    "peft",
+    "trl",
+    "datasets",
+    "accelerate",
+    "bitsandbytes",
+    "numpy",
+)
+
+
+def _need_live_machine(case: Case) -> None:
+    if case.snapshot.image:
+        raise Skip(_("an image has no shell or working folder"))
+
+
+@rule("libraries")
+def package_shadowed(case: Case) -> Findings:
+    """A second copy of a package hides the first.
+
+    The user site and PYTHONPATH come before the environment's own folder, so upgrading the environment
+    changes nothing. Two dist-info folders in one place make pip and transformers misread the version.
+
+    Repair: Remove the copy that you do not want.
+
+    Source: https://docs.python.org/3/library/site.html
+    """
+    python = case.snapshot.python
+    copies: dict[str, list[Package]] = {}
+    for package in case.snapshot.packages:
+        if package.name in STACK:
+            copies.setdefault(package.name, []).append(package)
+    for name, (first, *hidden) in copies.items():
+        others = [copy for copy in hidden if copy.version != first.version]
+        evidence = [f"{copy.location}/{copy.info}" for copy in (first, *others)]
+        if stale := [copy for copy in others if copy.location == first.location]:
+            fix = manual(
+                _("Delete the record that is out of date."), shell("rm", "-r", f"{stale[0].location}/{stale[0].info}")
+            )
+            yield found(
+                "warning", _("{name} is recorded twice, with different versions.").format(name=name), evidence, fix
+            )
+        # An environment that overrides what it inherits does so on purpose.
+        elif (
+            others
+            and first.location != python.site_packages
+            and any(c.location == python.site_packages for c in others)
+        ):
+            if first.location == python.user_site:
+                fix = manual(_("Keep the user site out of this environment."), "export PYTHONNOUSERSITE=1")
+            else:
+                fix = manual(_("Take {folder} out of PYTHONPATH.").format(folder=first.location))
+            message = _("{name} {version} hides the environment's own {hidden}.")
+            yield found(
+                "warning", message.format(name=name, version=first.version, hidden=others[0].version), evidence, fix
+            )
+
+
+@rule("libraries")
+def unquoted_requirement(case: Case) -> Findings:
+    """A version limit is not quoted.
+
+    The shell reads > and < as redirections. `pip install transformers>=5.5` installs any version, and writes its
+    output to a file named =5.5.
+
+    Repair: Put the requirement in quotes.
+
+    Source: https://pip.pypa.io/en/stable/reference/requirement-specifiers/
+    """
+    _need_live_machine(case)
+    if files := case.snapshot.workspace.redirect_files:
+        message = _("A `pip install NAME>=VERSION` was run here without quotes, so pip never saw the version.")
+        fix = manual(
+            _("Delete its output, and quote requirements from now on."), shell("rm", *(f"./{name}" for name in files))
+        )
+        yield found("info", message, files, fix)
+
+
+@rule("libraries")
+def pip_elsewhere(case: Case) -> Findings:
+    """`pip` belongs to another interpreter.
+
+    What it installs never reaches this one. Environments made by uv have no pip of their own, so the
+    system's answers.
+
+    Repair: Write `python -m pip` or `uv pip`, and `%pip` in a notebook.
+
+    Source: https://pip.pypa.io/en/stable/user_guide/
+    """
+    _need_live_machine(case)
+    python, workspace = case.snapshot.python, case.snapshot.workspace
+    if workspace.pip and not workspace.pip_prefix:
+        raise Skip(_("`pip` does not name its interpreter"))
+    if workspace.pip_prefix not in (None, python.prefix):
+        has_pip = "pip" in case.packages
+        command = shell(python.executable, "-m", "pip") if has_pip else shell("uv", "pip")
+        # It is no surprise to someone who named the interpreter, or made the environment without a pip.
+        severity: Severity = "warning" if has_pip and python.origin != "--python" else "info"
+        message = _("`pip` installs into {other}, not into this environment.").format(other=workspace.pip_prefix)
+        yield found(severity, message, [workspace.pip], manual(_("Use this in its place."), f"{command} install …"))
+
+
+@rule("libraries")
+def kernel_elsewhere(case: Case) -> Findings:
+    """No Jupyter kernel runs this interpreter.
+
+    Notebooks then use another environment, and a repair made here does not reach them.
+
+    Repair: Register this interpreter as a kernel, and choose it in the notebook.
+
+    Source: https://ipython.readthedocs.io/en/stable/install/kernel_install.html
+    """
+    _need_live_machine(case)
+    python, kernels = case.snapshot.python, case.snapshot.workspace.kernels
+    if kernels and python.prefix not in kernels.values() and python.origin != "jupyter":
+        install = (
+            [] if "ipykernel" in case.packages else [shell(python.executable, "-m", "pip", "install", "ipykernel")]
+        )
+        register = shell(python.executable, "-m", "ipykernel", "install", "--user", "--name", "rocm")
+        fix = manual(_("If you use notebooks, register this interpreter as a kernel."), *install, register)
+        evidence = [f"{name}: {prefix}" for name, prefix in kernels.items()]
+        yield found("info", _("The Jupyter kernels here all run other interpreters."), evidence, fix)
+
+
+@rule("torch")
+def use_rocm_no_effect(case: Case) -> Findings:
+    """USE_ROCM is set, and does nothing.
+
+    It is an option for compiling torch. No installed library reads it, and it cannot turn a CUDA build into
+    a ROCm one.
+
+    Repair: Unset it, unless you compile torch.
+
+    Source: https://github.com/pytorch/pytorch#amd-rocm-support
+    """
+    if "USE_ROCM" in case.snapshot.env:
+        fix = manual(_("Drop it, unless you compile torch."), "unset USE_ROCM")
+        yield found("info", _("USE_ROCM has no effect on an installed torch."), [variable(case, "USE_ROCM")], fix)
+
+
+@rule("libraries", after=RIGHT_TORCH)
+def vllm_torch_replaced(case: Case) -> Findings:
+    """vLLM was built for another torch than the one installed.
+
+    Its compiled code works with one release only, and fails with undefined symbols. Training is not affected
+    unless trl imports it.
+
+    Repair: Keep vLLM in an environment of its own, with the torch that it pins.
+
+    Source: https://pypi.org/project/vllm/
+    """
+    vllm = case.packages.get("vllm")
+    for needed in case.requirements_of(vllm, "torch") if vllm else ():
+        if needed.name == "torch" and (fault := unmet(case, needed, vllm)):
+            message = _("vLLM needs {requirement}, and torch is now {version}.").format(
+                requirement=fault.text, version=need_torch(case).version
+            )
+            yield found(
+                "warning",
+                message,
+                [fault.evidence],
+                manual(_("Serve from another environment, with the torch that vLLM pins.")),
+            )
+
+
+@rule("libraries")
+def llamafactory_conflict(case: Case) -> Findings:
+    """LLaMA-Factory's requirements conflict with the installed stack.
+
+    It checks the versions of transformers, peft, trl and others when it starts, and refuses any outside its
+    narrow ranges. It also needs torchvision and torchaudio, which must come from the ROCm index.
+
+    Repair: Give it an environment of its own.
+
+    Source: https://github.com/hiyouga/LLaMA-Factory
+    """
+    factory = case.packages.get("llamafactory")
+    needs = [needed for needed in case.requirements_of(factory) if needed.name in STACK] if factory else []
+    if faults := [fault for needed in needs if (fault := unmet(case, needed, factory))]:
+        message = _("LLaMA-Factory does not accept the installed {names}.").format(
+            names=", ".join(f.needed.name for f in faults)
+        )
+        fix = manual(
+            _("Give it an environment of its own."), "rocm-doctor install --profile llama-factory ./llamafactory-env"
+        )
+        yield found("warning", message, [fault.evidence for fault in faults], fix)
+
+
+@rule("rocm", after=RIGHT_TORCH)
+def build_toolchain(case: Case) -> Findings:
+    """The tools for compiling extensions are missing, or do not match torch.
+
+    Building flash-attn or DeepSpeed needs hipcc and hipify from the ROCm release that torch was built on, and
+    a CUDA_HOME leads their setup scripts to NVIDIA's compiler. LoRA training compiles nothing.
+
+    Repair: Only if you build extensions: install that release's development packages, and unset CUDA_HOME.
+
+    Source: https://docs.pytorch.org/docs/stable/cpp_extension.html
+    """
+    need_rocm_torch(case)
+    rocm, own = case.snapshot.rocm, dotted(case.rocm[:2])
+    faults = [f"{name}: {_('absent')}" for name, there in (("hipcc", rocm.hipcc), ("hipify", rocm.hipify)) if not there]
+    if rocm.hipcc and rocm.hipcc.version and own and series(rocm.hipcc.version) != own:
+        faults.append(f"{rocm.hipcc.path}: ROCm {rocm.hipcc.version}; torch: ROCm {own}")
+    cuda_home = variable(case, "CUDA_HOME")
+    if faults or cuda_home:
+        summary = _("Only to build extensions: install the development packages of ROCm {rocm}.").format(
+            rocm=own or "?"
+        )
+        fix = manual(summary) if faults else unset("CUDA_HOME")
+        yield found(
+            "info",
+            _("Extensions cannot be compiled for this torch here. Training needs none."),
+            [*faults, cuda_home],
+            fix,
+        )

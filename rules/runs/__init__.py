@@ -1,0 +1,1 @@
+"""Rules that judge what was observed in a training run."""

@@ -1,0 +1,61 @@
+import msgspec
+
+from rocm_doctor.core.facts.tables import DATA
+from rocm_doctor.diagnosis.finding_pages import pages
+from rocm_doctor.diagnosis.report import judge
+from rocm_doctor.rules.base import Rule, Skip, found
+from rocm_doctor.rules.machine import RULES
+from tests.support.machines import HEALTHY, diagnosis_of
+
+CASE = diagnosis_of(HEALTHY).case
+
+
+def giving(name, severity=None, after=()):
+    return Rule(name, "torch", after, lambda _case: [found(severity, name)] if severity else [])
+
+
+def raising(name, error):
+    def check(_case):
+        raise error
+
+    return Rule(name, "torch", (), check)
+
+
+def outcome(*rules, ignore=()):
+    report = judge(CASE, ignore, rules)
+    return [f.id for f in report.findings], list(report.passed), {s.id: s.reason for s in report.skipped}
+
+
+def test_an_error_hides_the_rules_that_depend_on_it_whatever_their_order():
+    assert outcome(giving("effect", "error", ("cause",)), giving("cause", "error")) == (
+        ["cause"],
+        [],
+        {"effect": "cause comes first"},
+    )
+
+
+def test_a_warning_hides_nothing_and_errors_are_listed_first():
+    assert outcome(giving("cause", "warning"), giving("effect", "error", ("cause",)))[0] == ["effect", "cause"]
+
+
+def test_missing_evidence_is_neither_a_pass_nor_a_finding():
+    assert outcome(raising("unsure", Skip("no file"))) == ([], [], {"unsure": "no file"})
+
+
+def test_a_rule_that_raises_is_reported_and_the_others_run():
+    assert outcome(raising("buggy", KeyError("x")), giving("fine")) == (["rule-failed"], ["fine"], {})
+
+
+def test_an_ignored_error_still_hides_its_effects():
+    findings, _passed, skipped = outcome(giving("a", "error"), giving("b", "error", ("a",)), ignore=["a"])
+    assert (findings, list(skipped)) == ([], ["a", "b"])
+
+
+def test_rules_have_unique_ids_known_prerequisites_and_pages():
+    ids = [rule.id for rule in RULES]
+    assert len(ids) == len(set(ids))
+    assert {name for rule in RULES for name in rule.after} <= set(ids)
+    described = [name for file in (DATA / "pages").iterdir() for name in msgspec.toml.decode(file.read_bytes())]
+    assert len(pages()) == len(ids) + len(described), "an id has two pages"
+    for page in pages().values():
+        assert page.title and page.why and page.repair and page.source, page.id

@@ -1,0 +1,112 @@
+"""Snapshots for tests: a healthy desktop, and ways to change one fact of it."""
+
+from msgspec.structs import replace
+
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.recipe import load_goal
+from rocm_doctor.core.facts.snapshot import (
+    Driver,
+    Extension,
+    Gpu,
+    Interpreter,
+    Library,
+    Live,
+    Package,
+    Rocm,
+    RocmInstall,
+    Snapshot,
+    System,
+    Tool,
+    ToolGpu,
+    ToolReading,
+    Torch,
+    Trial,
+    Workspace,
+)
+from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.text import GIB
+from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.diagnosis.report import judge
+
+SITE = "/srv/venv/lib/python3.12/site-packages"
+TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1101", "gfx1151", "gfx1201")
+STACK = {
+    "torch": "2.13.0+rocm7.2", "transformers": "5.27.1", "huggingface-hub": "2.8.0", "peft": "0.22.0", "trl": "1.20.0",
+    "datasets": "5.2.0", "accelerate": "1.16.0", "numpy": "2.3.4", "pip": "26.0",
+}  # fmt: skip
+REQUIRES = {"transformers": ("huggingface-hub>=2.4,<3",)}
+
+
+def gpu(gfx="gfx1100", gib=24, node=1, **changes):
+    facts = Gpu(
+        gfx=gfx, address=f"0000:0{node}:00.0", bound_driver="amdgpu", node=node, compute_units=96, render_access="ok",
+        render_node=f"/dev/dri/renderD{127 + node}", pool_bytes=gib * GIB, vram_bytes=gib * GIB, vram_used_bytes=0,
+    )  # fmt: skip
+    return replace(facts, **changes)
+
+
+def package(name, version, *requires, location=SITE):
+    return Package(name=name, version=version, location=location, info=f"{name}-{version}.dist-info", requires=requires)
+
+
+def extension(name, version, backend=None, libraries=()):
+    return Extension(name=name, version=version, backend=backend, evidence=f"{SITE}/{name}", libraries=libraries)
+
+
+def live(*failed, devices=1):
+    """Every trial passes but the given ones."""
+    steps = [("import", "torch", ""), ("devices", "torch", "")] + [
+        (kind, dtype, f"cuda:{index}")
+        for index in range(devices)
+        for dtype in ("fp32", "fp16", "bf16")
+        for kind in ("matmul", "attention", "backward")
+    ]
+    trials = {step: Trial(kind=step[0], subject=step[1], device=step[2]) for step in steps}
+    trials |= {(trial.kind, trial.subject, trial.device): trial for trial in failed}
+    return Live(devices=(ToolGpu(),) * devices, trials=tuple(trials.values()))
+
+
+HEALTHY = Snapshot(
+    gpus=(gpu(name="Radeon RX 7900 XTX", pci_id="744c"),),
+    driver=Driver(loaded=True, version="6.16.13", kfd="ok", kfd_group="render", kfd_gid=992),
+    system=System(
+        kernel="6.8.0-85-generic", architecture="x86_64", glibc="2.39", ram_bytes=64 * GIB, shm_bytes=32 * GIB,
+        model_cache="/srv/cache", model_cache_free_bytes=500 * GIB, cxx_headers=True,
+    ),
+    rocm=Rocm(
+        installs=(RocmInstall(path="/opt/rocm-7.2.1", version="7.2.1"),),
+        tools=(Tool(name="rocminfo", path="/bin/rocminfo", state="ok", reading=ToolReading(gpus=(ToolGpu(),))),),
+        hipcc=RocmInstall(path="/opt/rocm/bin/hipcc", version="7.2.1"),
+        hipify=True,
+    ),
+    python=Interpreter(
+        executable="/srv/venv/bin/python", origin="venv", version="3.12.3", prefix="/srv/venv", kind="venv",
+        paths=(SITE,), site_packages=SITE, markers={"python_version": "3.12", "python_full_version": "3.12.3"},
+    ),
+    packages=tuple(package(name, version, *REQUIRES.get(name, ())) for name, version in STACK.items()),
+    torch=Torch(
+        version=STACK["torch"], path=f"{SITE}/torch", backend="rocm", hip="7.2.53211", runtime="bundled",
+        blas_targets=TARGETS, libraries=(Library(name="libamdhip64.so.7", path=f"{SITE}/torch/lib", via="RPATH"),),
+    ),
+    workspace=Workspace(pip="/srv/venv/bin/pip", pip_prefix="/srv/venv"),
+)  # fmt: skip
+
+
+def machine(*, add=(), without=(), **changes):
+    """HEALTHY with changes. A dict changes fields of that part; `add` takes packages and extensions."""
+    parts = {
+        name: replace(getattr(HEALTHY, name), **value) if isinstance(value, dict) and name != "env" else value
+        for name, value in changes.items()
+    }
+    extensions = tuple(item for item in add if isinstance(item, Extension))
+    added = [item for item in add if isinstance(item, Package)]
+    added += [package(item.name, item.version) for item in extensions if all(item.name != p.name for p in added)]
+    gone = {*without, *(item.name for item in added if item.location == SITE)}
+    kept = [item for item in HEALTHY.packages if item.name not in gone]
+    return replace(HEALTHY, **{"packages": (*added, *kept), "extensions": extensions, **parts})
+
+
+def diagnosis_of(snapshot, recipe=None, model=None):
+    tables = load_tables()
+    case = Case(snapshot, tables, load_goal(recipe, model, tables))
+    return Diagnosis(case, judge(case))

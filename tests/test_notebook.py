@@ -1,0 +1,89 @@
+"""In a real kernel, whose interpreter is not the one that the doctor would otherwise choose."""
+
+import json
+import os
+import site
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import KernelManager
+
+from rocm_doctor.core.text import strip_escapes
+
+
+class Kernel:
+    def __init__(self, client, prefix, packages):
+        self.client, self.prefix, self.packages = client, prefix, packages
+
+    def run(self, code):
+        shown = []
+
+        def collect(message):
+            content = message["content"]
+            shown.append(content.get("text") or "\n".join(content.get("traceback", [])) + "\n")
+
+        self.client.execute_interactive(code, output_hook=collect, allow_stdin=False, timeout=120)
+        return " ".join(strip_escapes("".join(shown)).split())
+
+    def install(self, name, version):
+        info = self.packages / f"{name}-0.dist-info"
+        info.mkdir(exist_ok=True)
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+        (self.packages / "new").write_text(f"__version__ = {version!r}\n")
+        (self.packages / "new").rename(self.packages / f"{name}.py")
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    home = tmp_path_factory.mktemp("kernel")
+    venv.create(home / "env", symlinks=True)
+    packages = next((home / "env").glob("lib/*/site-packages"))
+    (packages / "doctor.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})\n")
+    (home / "own").mkdir()
+    argv = [str(home / "env/bin/python"), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    (home / "own/kernel.json").write_text(json.dumps({"argv": argv, "display_name": "own", "language": "python"}))
+    specs = KernelSpecManager(kernel_dirs=[str(home)])
+    manager = KernelManager(kernel_name="own", kernel_spec_manager=specs, transport="ipc", ip=str(home / "s"))
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = {"PATH": path, "VIRTUAL_ENV": sys.prefix, "IPYTHONDIR": str(home / "ipython"), "LANGUAGE": "en"}
+    manager.start_kernel(env=os.environ | variables, cwd=home)
+    client = manager.client()
+    client.start_channels()
+    try:
+        client.wait_for_ready(120)
+        kernel = Kernel(client, home / "env", packages)
+        kernel.install("early", "1.0")
+        kernel.run("import early")
+        kernel.install("early", "2.0")
+        kernel.on_loading = kernel.run("%load_ext rocm_doctor")
+        yield kernel
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def test_in_a_real_kernel(kernel):
+    """One test, so that parallel runs start one kernel."""
+    assert "restart-needed early changed on disk" in kernel.on_loading
+    assert kernel.run("1 + 1;") == ""
+
+    for cell in ("!rocm-doctor", "%rocm_doctor --static"):
+        assert f"{kernel.prefix.name}/bin/python (the Jupyter kernel's)" in kernel.run(cell)
+    assert "Name a log file" in kernel.run("!rocm-doctor explain -")
+
+    shown = kernel.run("import torch")
+    assert shown.index("ModuleNotFoundError") < shown.index("torch-missing") < shown.index("On this machine")
+    assert kernel.run("{}['label']").endswith("matches no known fault of the environment.")
+    assert "knows no cause" in kernel.run("raise RuntimeError('flux')")
+
+    kernel.install("late", "1.0")
+    assert kernel.run("import importlib; importlib.invalidate_caches(); import late") == ""
+    kernel.install("late", "1.0+rocm")
+    assert "early, late changed on disk" in kernel.run("pass")
+    assert kernel.run("pass") == ""
+
+    kernel.run("%unload_ext rocm_doctor")
+    assert "rocm-doctor" not in kernel.run("raise RuntimeError('flux')")

@@ -1,0 +1,80 @@
+"""The main job: a real broken environment is diagnosed, repaired and proven, and the repair is undone."""
+
+import json
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from rocm_doctor.proof.readiness import errors_left, sinking_errors
+from tests.support.command import doctor, document
+from tests.support.machines import diagnosis_of, machine
+from tests.support.trees import stack, write
+
+
+@pytest.fixture
+def broken(training_python, tmp_path):
+    """The training environment, hard-linked, with a torchvision for another torch and a transformers 4."""
+    folder = tmp_path / "broken"
+    subprocess.run([training_python, "-m", "venv", "--without-pip", folder], check=True)
+    source, site = (
+        next(Path(prefix).glob("lib/*/site-packages")) for prefix in (training_python.parent.parent, folder)
+    )
+    if subprocess.run(["cp", "-al", f"{source}/.", site], capture_output=True).returncode:  # Another file system.
+        subprocess.run(["cp", "-a", f"{source}/.", site], check=True)
+    python = folder / "bin/python"
+    cpu_build = "+cpu" in (site / "torch/version.py").read_text()
+
+    def pip(*words):
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", "--no-compile", *words], check=True, capture_output=True
+        )
+
+    pip("transformers==4.57.6", "datasets", "pillow")
+    pip("--no-deps", "torchvision==0.28.0" if cpu_build else "torchvision==0.26.0")
+    return python
+
+
+@pytest.mark.slow
+def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken):
+    torch_files = {path: path.stat().st_ino for path in broken.parent.parent.glob("lib/*/site-packages/torch/**/*.so")}
+    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--python", broken)
+    healed = json.loads(run.stdout)
+    assert (run.returncode, healed.get("verdict")) == (0, "pass"), run.stderr
+
+    found = {finding["id"]: finding for finding in healed["before"]["findings"] if finding["severity"] == "error"}
+    assert found.keys() - {"no-amd-gpu"} == {"torchvision-mismatch", "transformers-too-old"}
+    assert "operator torchvision::nms does not exist" in found["torchvision-mismatch"]["evidence"][-1]
+    smoke = healed["smoke"]
+    assert (smoke["model_type"], smoke["device"]) == ("gemma4", "cpu")
+    assert smoke["before"]["accuracy"] < 0.35 < 0.9 <= smoke["after"]["accuracy"]
+    assert subprocess.run([broken, "-m", "pip", "check"], capture_output=True).returncode == 0
+    assert torch_files and torch_files == {path: path.stat().st_ino for path in torch_files}
+
+    assert doctor("undo", "--yes", "--python", broken).returncode == 0
+    again = document("check", "--static", "--python", broken)["findings"]
+    assert {finding["id"] for finding in again if finding["severity"] == "error"} == found.keys()
+
+
+def test_heal_skips_the_smoke_run_while_an_error_would_sink_it(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    site = "lib/python{}.{}/site-packages".format(*sys.version_info)
+    write(tmp_path, {name: text for name, text in stack(site).items() if "/torch" not in name})
+    run = doctor("heal", "--static", "--json", "--python", tmp_path, "--torch-index", tmp_path)
+    healed = json.loads(run.stdout)
+    assert (run.returncode, healed["smoke"]) == (1, None)
+    assert "torch-missing" in healed["smoke_skipped"]
+
+
+def test_no_gpu_never_sinks_the_run_and_only_device_cpu_waives_it():
+    report = diagnosis_of(machine(gpus=(), driver={"kfd": "missing"})).report
+    assert not sinking_errors(report)
+    assert [len(errors_left(report, device)) for device in ("auto", "cpu")] == [1, 0]
+
+
+def test_a_fault_of_the_gpu_sinks_only_a_run_on_the_gpu():
+    report = diagnosis_of(machine(driver={"kfd": "denied"})).report
+    assert [len(sinking_errors(report, device)) for device in ("auto", "cpu")] == [1, 0]
+    assert errors_left(report, "cpu")
