@@ -1,33 +1,72 @@
-"""What a rule is, and the words that every rule is written in."""
+"""What a rule is, and the words that every rule is written in, whether it judges a machine, a file or a run."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Generic, Literal, ParamSpec
 
-from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.user_file import Place
 from rocm_doctor.core.findings import Finding, Fix, Layer, Severity
+from rocm_doctor.core.i18n import _
 
 Findings = Iterable[Finding]
+Judged = ParamSpec("Judged")
+
+Trait = Literal[
+    "gpu-only",  # A run on the CPU never meets this fault.
+    "momentary",  # A pass holds for this recipe and this moment, and says nothing of another run.
+    "any-package",  # The id fits many packages, so only a finding on the same one confirms a log.
+    "background",  # Its notes ask nothing of most users, and are shown only on request.
+    "learning",  # A run that is too short may fail it on a sound stack.
+]
 
 
 class Skip(Exception):
     """Raised by a rule that lacks the evidence to pass or fail. The message completes "skipped, because…"."""
 
 
-class Rule(NamedTuple):
+class Irrelevant(Exception):
+    """Raised by a rule that has no meaning for this kind of thing. It is not even listed as skipped."""
+
+
+@dataclass(frozen=True)
+class Rule(Generic[Judged]):
     id: str
     layer: Layer
-    after: tuple[str, ...]
-    check: Callable[[Case], Findings]
+    after: tuple[str, ...]  # An error of one of these rules hides this one.
+    check: Callable[Judged, Findings]
+    traits: tuple[Trait, ...] = ()
 
 
-def rule(layer: Layer, after: Sequence[str] = ()) -> Callable[[Callable[[Case], Findings]], Rule]:
-    """The function's name is the finding's permanent id, and its docstring the finding's page."""
-    return lambda check: Rule(check.__name__.replace("_", "-"), layer, tuple(after), check)
+def rule(
+    layer: Layer, *traits: Trait, after: Sequence[str] = ()
+) -> Callable[[Callable[Judged, Findings]], Rule[Judged]]:
+    """The function's name is the permanent id, and its docstring the page."""
+    return lambda check: Rule(check.__name__.replace("_", "-"), layer, tuple(after), check, traits)
 
 
-def found(severity: Severity, message: str, evidence: Iterable[str | None] = (), fix: Fix | None = None) -> Finding:
-    """The engine adds the id and the layer, and the command that applies an automatic fix."""
-    return Finding("", severity, message, tuple(dict.fromkeys(filter(None, evidence))), fix)
+def rules_in(*areas: ModuleType) -> tuple[Rule[Any], ...]:
+    return tuple(value for area in areas for value in vars(area).values() if isinstance(value, Rule))
+
+
+def found(
+    severity: Severity,
+    message: str,
+    evidence: Iterable[str | None] = (),
+    fix: Fix | None = None,
+    subject: Iterable[str] = (),
+) -> Finding:
+    """The engine adds the id and the layer. The subject defaults to what the fix changes."""
+    about = tuple(dict.fromkeys(subject or (fix.changes if fix else ())))
+    return Finding("", severity, message, tuple(dict.fromkeys(filter(None, evidence))), fix, subject=about)
+
+
+def found_at(place: Place, severity: Severity, message: str, advice: str, *commands: str) -> Finding:
+    """In a file, whose line is the evidence."""
+    at = place.location
+    where = _("{file}, cell {cell}, line {line}") if at.cell else _("{file}, line {line}")
+    evidence = f"{where.format(file=at.file, cell=at.cell, line=at.line)}: {place.text.strip()[:200]}"
+    return Finding("", severity, message, (evidence,), manual(advice, *commands), location=at, subject=(at.file,))
 
 
 def manual(summary: str, *commands: str) -> Fix:

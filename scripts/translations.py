@@ -15,6 +15,7 @@ from babel.messages import mofile, pofile
 from babel.messages.catalog import Catalog
 
 from rocm_doctor.diagnosis.finding_pages import pages
+from rocm_doctor.rules.runs import GATES
 
 ROOT = Path(__file__).resolve().parent.parent
 CATALOGUES = sorted((ROOT / "rocm_doctor/locale").glob("*/LC_MESSAGES/*.po"))
@@ -41,6 +42,7 @@ def _marked(tree: ast.AST) -> list[str]:
 
 def messages() -> list[str]:
     found = [text for page in pages().values() for text in (page.title, page.why, page.repair)]
+    found += [gate.check.__doc__ or "" for gate in GATES]
     for path in sorted(path for folder in ("rocm_doctor", "rules", "recipes") for path in (ROOT / folder).rglob("*")):
         if path.suffix == ".py":
             found += _marked(ast.parse(path.read_bytes()))

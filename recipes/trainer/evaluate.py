@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from . import channel, memory
+from ...in_target import channel
+from ...in_target.channel import Stop
+from . import memory
 from .examples import Encoder, Example
-from .protocol import Evaluation, Stop
+from .protocol import Evaluation
 
 BATCH = 32
 FIRST_POOL, LARGEST_POOL = 4, 64

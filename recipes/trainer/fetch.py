@@ -8,8 +8,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from . import channel
-from .protocol import Stop
+from ...in_target import channel
+from ...in_target.channel import Stop
 
 DISK_ERRORS = {errno.ENOSPC: "disk-full", errno.EDQUOT: "disk-full", errno.EACCES: "raised", errno.EROFS: "raised"}
 

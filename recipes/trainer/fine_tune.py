@@ -11,10 +11,12 @@ import torch
 from peft import PeftModel
 from transformers import AutoTokenizer
 
-from . import channel, gradients, memory, stack, tiny
+from ...in_target import channel
+from ...in_target.channel import Stop
+from . import gradients, memory, stack, tiny
 from .evaluate import LOSS_ROWS, RELOAD_ROWS, Evaluator
 from .examples import Encoder, in_training_order, read_rows
-from .protocol import Hardware, Job, Loaded, Reloaded, Stop
+from .protocol import Hardware, Job, Loaded, Reloaded
 from .train import train
 
 LIBRARIES = ("transformers", "peft", "trl", "datasets", "accelerate")

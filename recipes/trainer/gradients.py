@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
+from ...in_target.channel import Stop
 from . import stack, tiny
 from .examples import Example
-from .protocol import TEXT_PROJECTIONS, Agreement, Job, Settings, Stop
+from .protocol import TEXT_PROJECTIONS, Agreement, Job, Settings
 
 # Of prompts and answers. Unequal, so that there is padding; one is longer than the sliding window. Both batches have
 # 16 answer tokens: trainers differ in whether they average over tokens or over batches, and either is right.

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 
-MARKER = "@smoke "  # Starts each line of JSON that is meant for the doctor.
 # Plain names such as q_proj would also match Gemma 4's vision and audio towers.
 TEXT_PROJECTIONS = r"(?!.*(vision|audio)).*\.(q_proj|k_proj|v_proj|o_proj|gate_proj|up_proj|down_proj)"
 
@@ -120,10 +119,3 @@ class Memory:
 class Failure:
     kind: str  # "nan", "oom", "raised", or one of those of read.py and fetch.py.
     detail: str
-
-
-class Stop(Exception):
-    """Ends the child with a failure that is understood."""
-
-    def __init__(self, kind: str, detail: str = "") -> None:
-        self.failure = Failure(kind, detail)

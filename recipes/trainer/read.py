@@ -10,8 +10,8 @@ from typing import Any
 
 import datasets
 
-from .main import root_cause
-from .protocol import Stop
+from ...in_target.channel import Stop
+from ...in_target.task_entry import root_cause
 
 SEPARATORS = ",;\t|"
 TITLE_LINES = 20

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from . import channel, memory, stack
+from ...in_target import channel
+from ...in_target.channel import Stop
+from . import memory, stack
 from .examples import Example
-from .protocol import Job, Settings, Step, Stop, Trained
+from .protocol import Job, Settings, Step, Trained
 
 FEWEST_STEPS = 3  # LoRA's A has no gradient until B has moved.
 WARMUP_STEPS = 5

@@ -52,12 +52,17 @@ class Reversal:
     def _reason_to_spare(self, part: Part) -> str | None:
         touched = part.foreign or any(map(os.path.lexists, part.changed)) or (part.replaces and part.changed)
         if touched and (self.later == "keep" or (part.names and not part.replaces)):
-            return _("it was changed since")
+            later = [f"{found.name} {found.version}" for found in part.foreign] or [path.name for path in part.changed]
+            return _("changed since: {names}").format(names=", ".join(later[:3]))
         if part.lost and (self.survey.unfinished or self.later == "keep"):
             return _("what was there before cannot be restored")
         if part.steps.intersection(self.change.journal.spared):
             return _("an earlier attempt left it")
         return None
+
+    @property
+    def takes_nothing_back(self) -> bool:
+        return bool(self.spared) and not self._reverted and not self.survey.unfinished
 
     @property
     def _reverted(self) -> list[Part]:
@@ -121,9 +126,17 @@ class Reversal:
             packages = [f"{name} {self.now[name].version}" for name in sorted(part.names) if name in self.now]
             paths = sorted({str(self.survey.paths[number]) for number in part.steps})
             yield from (Staying(name, reason) for name in packages or filter(os.path.lexists, paths))
+            yield from (Staying(name, _("it is no longer installed")) for name in self._uninstalled(part))
+
+    def _uninstalled(self, part: Part) -> list[str]:
+        """Those that the change put there, and that somebody has removed since."""
+        placed = (self.survey.records.get(n) for n in part.steps if n in self.survey.begun)
+        return sorted({found.name for found in placed if found and not found.kept_at} - self.now.keys())
 
     def _overwritten(self, part: Part) -> list[str]:
         packages = [f"{found.name} {found.version}" for found in part.foreign]
+        if not packages and part.replaces:
+            packages = [_("{name} (uninstalled)").format(name=name) for name in self._uninstalled(part)]
         return packages or [str(path) for path in part.changed if part.replaces or os.path.lexists(path)]
 
     def _breaches(self, changes: list[PackageChange]) -> Iterator[str]:
@@ -135,10 +148,15 @@ class Reversal:
                 if held.name in after and not satisfies(after[held.name], held.specifier):
                     yield _("the guard holds {requirement}").format(requirement=held)
 
+    def _half_moved(self) -> list[Distribution]:
+        """Originals that stay away, whose files a kill may have left among those of a later installation."""
+        names = {name for part in self.spared if part.foreign and self.survey.unfinished for name in part.names}
+        return [found for found in self.survey.originals if found.name in names]
+
     def carry_out(self) -> None:
         change, survey = self.change, self.survey
         steps = [number for number in survey.begun if any(number in part.steps for part in self._reverted)]
-        displaced = self._displaced
+        displaced = [*self._displaced, *self._half_moved()]
         entries = owned_entries(displaced, [found for found in self._afterwards().values() if not found.kept_at])
         require_writable(path.parent for path in (*entries, *(survey.paths[number] for number in steps)))
         change.make_room()

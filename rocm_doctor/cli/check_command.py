@@ -35,7 +35,8 @@ def check(files: tuple[Path, ...], strict: bool, verbose: bool, style: str, as_j
     FILES are scripts, notebooks or requirements files to read, never to run, before they cost GPU hours.
     """
     from rocm_doctor.core.lines import next_line
-    from rocm_doctor.diagnosis.machine import Request, diagnose, with_files
+    from rocm_doctor.diagnosis.files.checking import with_files
+    from rocm_doctor.diagnosis.machine import Request, diagnose
     from rocm_doctor.diagnosis.report_text import next_command, report_lines
 
     as_json = as_json or style == "json"

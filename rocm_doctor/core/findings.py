@@ -1,8 +1,11 @@
 """What rules say: findings, and fixes as values. docs/formats.md describes their JSON."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
+
+from rocm_doctor.core.versions import name_of
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
@@ -45,6 +48,14 @@ class SetVariable(msgspec.Struct, frozen=True, tag_field="action", tag="set-vari
 FixAction = Require | Remove | InstallFromTorchIndex | ReplaceTorch | SetVariable
 
 
+def _names_in(action: FixAction) -> Iterable[str]:
+    if isinstance(action, Require | InstallFromTorchIndex):
+        return map(name_of, action.requirements)
+    if isinstance(action, Remove):
+        return action.packages
+    return [action.name if isinstance(action, SetVariable) else "torch"]
+
+
 class Fix(msgspec.Struct, frozen=True):
     """`commands` are for the user to copy. `actions` are for the executor; a manual fix has none."""
 
@@ -52,6 +63,11 @@ class Fix(msgspec.Struct, frozen=True):
     summary: str
     commands: tuple[str, ...] = ()
     actions: tuple[FixAction, ...] = ()
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """The names of the packages and variables that its actions are about."""
+        return tuple(name for action in self.actions for name in _names_in(action))
 
     def words(self, id: str) -> tuple[str, ...]:
         """The command that applies it. Naming an id is consent, which a safe fix must not carry."""
@@ -74,6 +90,11 @@ class Finding(msgspec.Struct, frozen=True):
     fix: Fix | None = None
     layer: Layer = "libraries"
     location: Location | None = None
+    subject: tuple[str, ...] = ()  # The packages, variables or files that it is about. Empty: the machine as a whole.
+
+    def is_same_fault(self, other: "Finding") -> bool:
+        shared = set(self.subject).intersection(other.subject)
+        return self.id == other.id and bool(shared or not (self.subject and other.subject))
 
 
 class Skipped(msgspec.Struct, frozen=True):

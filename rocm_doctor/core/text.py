@@ -7,12 +7,12 @@ from collections.abc import Mapping
 GIB = 1 << 30
 MIB = 1 << 20
 
-_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,1000}(?:\x07|\x1b\\))")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def strip_escapes(text: str) -> str:
-    return _ESCAPE.sub("", text)
+    return ESCAPE.sub("", text)
 
 
 def printable(text: str) -> str:
@@ -41,5 +41,5 @@ def last_line(text: str) -> str:
 
 def shell_commands(variables: Mapping[str, str | None]) -> list[str]:
     return [
-        f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}" for name, value in variables.items()
+        f"unset {name}" if value is None else f"export {name}={shell_word(value)}" for name, value in variables.items()
     ]

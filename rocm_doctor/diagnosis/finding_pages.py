@@ -2,13 +2,14 @@
 
 import inspect
 from functools import cache
+from typing import Any
 
 import msgspec
 
 from rocm_doctor.core.facts.tables import DATA
 from rocm_doctor.core.findings import Layer
+from rocm_doctor.rules import files, machine
 from rocm_doctor.rules.base import Rule
-from rocm_doctor.rules.machine import RULES
 
 
 class Page(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,14 +23,15 @@ class Page(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     source: str
 
 
-def _from_docstring(rule: Rule) -> Page:
+def _from_docstring(rule: Rule[Any]) -> Page:
     title, why, repair, source = (" ".join(part.split()) for part in (inspect.getdoc(rule.check) or "").split("\n\n"))
     return Page(rule.id, rule.layer, title, why, repair.removeprefix("Repair: "), source.removeprefix("Source: "))
 
 
 @cache
 def pages() -> dict[str, Page]:
-    found = {rule.id: _from_docstring(rule) for rule in RULES}
+    """Where a rule for files shares its id with one for the machine, only the latter has a docstring."""
+    found = {rule.id: _from_docstring(rule) for rule in (*machine.RULES, *files.RULES) if rule.check.__doc__}
     for file in sorted((DATA / "pages").iterdir(), key=lambda file: file.name):
         for name, fields in msgspec.toml.decode(file.read_bytes()).items():
             found[name] = msgspec.convert({"id": name} | fields, Page)

@@ -8,7 +8,7 @@ from rocm_doctor.core.findings import LAYERS, Finding, Fit, LayerSummary
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.text import size
 from rocm_doctor.core.versions import dotted
-from rocm_doctor.rules.machine.live_rules import usable_precisions
+from rocm_doctor.rules.machine.live_rules import failures, usable_precisions
 
 _RUNTIMES = {
     "bundled": N_("inside torch"),
@@ -71,12 +71,15 @@ def _model(case: Case, needs: Fit | None) -> str | None:
 
 def summarize_layers(case: Case, findings: Sequence[Finding], needs: Fit | None) -> tuple[LayerSummary, ...]:
     texts = (_gpu(case), _driver(case), _rocm(case), _torch(case), _libraries(case), _model(case, needs))
+    # An import can fail with no finding in its layer, when a fault below hides the rule.
+    unproven = {"libraries"} if failures(case, "import") else set()
+    unproven |= set() if any(gpu.memory_bytes for gpu in case.training_gpus) else {"model"}
     layers = []
     for layer, text in zip(LAYERS, texts, strict=True):
         severities = {finding.severity for finding in findings if finding.layer == layer}
         if "error" in severities or "warning" in severities:
             layers.append(LayerSummary(layer, "error" if "error" in severities else "warning", text or _("none")))
-        elif text and (layer != "model" or any(gpu.memory_bytes for gpu in case.training_gpus)):
+        elif text and layer not in unproven:
             layers.append(LayerSummary(layer, "ok", text))
         else:
             layers.append(LayerSummary(layer, "skipped", text or _("not checked")))

@@ -16,7 +16,7 @@ from rocm_doctor.core.facts.snapshot_file import load_snapshot
 from rocm_doctor.core.facts.tables import load_tables
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.report import in_report_order, judge
+from rocm_doctor.diagnosis.report import judge
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes import take_snapshot
 
@@ -78,14 +78,3 @@ def diagnose(
         snapshot = with_live_probes(Host(os.environ, cancel=cancel), case.snapshot)
         case = Case(snapshot, case.tables, case.goal)
     return Diagnosis(case, judge(case, request.ignore))
-
-
-def with_files(diagnosis: Diagnosis, files: Sequence[Path], ignore: Sequence[str] = ()) -> Diagnosis:
-    """Add what reading these scripts, notebooks and requirements files finds."""
-    from rocm_doctor.diagnosis.files import check_files
-
-    case, report = diagnosis
-    added = [finding for finding in check_files(files, case) if finding.id not in ignore]
-    findings = in_report_order([*report.findings, *added])
-    passed = tuple(name for name in report.passed if all(finding.id != name for finding in added))
-    return Diagnosis(case, msgspec.structs.replace(report, findings=findings, passed=passed))

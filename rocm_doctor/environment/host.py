@@ -23,7 +23,7 @@ class Host:
     """Paths are as the machine itself sees them. With `root`, links resolve inside it and nothing is run."""
 
     def __init__(self, env: Mapping[str, str], root: Path | None = None, cancel: threading.Event | None = None) -> None:
-        self._cancel = cancel or threading.Event()
+        self.cancel = cancel or threading.Event()
         self.root = os.path.realpath(root) if root else None
         self.is_image = root is not None
         self.env: Mapping[str, str] = {} if self.is_image else env
@@ -157,7 +157,7 @@ class Host:
     ) -> process.Outcome:
         if self.is_image:
             raise RuntimeError("nothing may run in an image")
-        return process.run(command, timeout, env={**self.env, **(extra_env or {})}, cancel=self._cancel)
+        return process.run(command, timeout, env={**self.env, **(extra_env or {})}, cancel=self.cancel)
 
     @contextmanager
     def threads(self, count: int) -> Iterator[ThreadPoolExecutor]:
@@ -166,5 +166,5 @@ class Host:
             try:
                 yield pool
             except BaseException:
-                self._cancel.set()
+                self.cancel.set()
                 raise

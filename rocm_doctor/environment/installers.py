@@ -3,12 +3,11 @@
 import configparser
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 import msgspec
 from packaging.requirements import Requirement
@@ -16,6 +15,7 @@ from packaging.requirements import Requirement
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.versions import requirement
+from rocm_doctor.environment.requirements_files import parse_requirements
 from rocm_doctor.environment.startup import GUARD_FILE
 from rocm_doctor.environment.variables import UV_CONSTRAINT
 
@@ -89,25 +89,38 @@ def read_pip_conf(file: Path) -> configparser.RawConfigParser:
 
 
 def _uv_settings(variables: Mapping[str, str]) -> dict[str, Any]:
-    """The user's file over the system's, and [pip] over the top level. Lists add up, as they do for uv."""
+    """The project's file over the user's over the system's, and [pip] over the top level. Lists add up."""
     system, user = _config_folders(variables)
     shared = [file for folder in (*system, Path("/etc")) if os.path.isfile(file := folder / "uv/uv.toml")]
-    files = [*shared[:1], user / "uv/uv.toml"]
+    files = [*shared[:1], user / "uv/uv.toml", *_nearest_uv_project()]
     if named := variables.get("UV_CONFIG_FILE"):
         files = [Path(named).absolute()]
     elif variables.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
         files = []
     settings: dict[str, Any] = {}
     for file in filter(os.path.isfile, files):
-        try:
-            table = msgspec.toml.decode(file.read_text(encoding="utf-8-sig"))
-        except (OSError, UnicodeError, msgspec.DecodeError) as error:
-            raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error)) from error
+        table = _uv_table(file)
         for key, value in (*table.items(), *table.get("pip", {}).items()):
             if key in _UV_KEYS:
                 value = _anchored(key, value, file.parent)
                 settings[key] = value + settings.get(key, []) if isinstance(value, list) else value
     return settings
+
+
+def _uv_table(file: Path) -> dict[str, Any]:
+    try:
+        table = msgspec.toml.decode(file.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        if file.name == "pyproject.toml":  # uv passes over it too.
+            return {}
+        raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error)) from error
+    return dict(table.get("tool", {}).get("uv", {})) if file.name == "pyproject.toml" else table
+
+
+def _nearest_uv_project() -> list[Path]:
+    here = Path.cwd()
+    files = (folder / name for folder in (here, *here.parents) for name in ("uv.toml", "pyproject.toml"))
+    return [file for file in files if os.path.isfile(file) and _uv_table(file)][:1]
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
@@ -122,25 +135,13 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
 
 def _constraints_in(locations: list[str]) -> Iterator[Requirement]:
     """The lines of these files, and of those that they include."""
-    if not locations:
-        return
-    from urllib.parse import urljoin
-
-    from pip_requirements_parser import RequirementsFile
-
     urls = [path.as_uri() if (path := local_path(location)) else location for location in locations]
     for url in urls:
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8-sig") as copy:
-            copy.write(os.path.expandvars(_fetch(url)))
-            copy.flush()
-            parsed = RequirementsFile.from_file(copy.name)
-        for line in parsed.options:
-            named = (*line.options.get("constraints", ()), *line.options.get("requirements", ()))
-            urls += [included for name in named if (included := urljoin(url, name)) not in urls]
-        for line in () if url.endswith(GUARD_FILE) else parsed.requirements:
-            if line.req:
-                line.req.marker = line.marker
-                yield Requirement(str(line.req))
+        requirements, options = parse_requirements(os.path.expandvars(_fetch(url)))
+        named = [value for option, value in options if option in ("--requirement", "--constraint")]
+        urls += [included for name in named if (included := urljoin(url, name)) not in urls]
+        if not url.endswith(GUARD_FILE):
+            yield from (wanted for _number, wanted in requirements)
 
 
 def _fetch(url: str) -> str:

@@ -15,7 +15,7 @@ from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.target import find_target, image_candidates
 from rocm_doctor.environment.variables import UV_CONSTRAINT, matters
 
-CHILD_SCRIPTS = os.path.join(os.path.dirname(__file__), "child")
+CHILD_SCRIPTS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "in_target")
 TIMEOUT_SECONDS = 10
 
 

@@ -39,6 +39,7 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
     on_line: Callable[[Literal["stdout", "stderr"], str], None] | None = None,
+    on_tick: Callable[[], None] = lambda: None,
     cancel: threading.Event | None = None,
 ) -> Outcome:
     """The last KEPT_BYTES of each stream are returned. Setting `cancel` kills the child and raises Cancelled."""
@@ -60,6 +61,7 @@ def run(
             while (selector.get_map() or child.poll() is None) and time.monotonic() < deadline:
                 if cancel and cancel.is_set():
                     raise Cancelled(_("Cancelled."))
+                on_tick()
                 exited = child.poll() is not None
                 ready = selector.select(0.05 if selector.get_map() else 0.001)
                 if exited and not ready:

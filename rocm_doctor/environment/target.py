@@ -1,5 +1,6 @@
 """Choose the interpreter to examine."""
 
+import contextlib
 import os
 
 from rocm_doctor.core.errors import InputError
@@ -78,13 +79,12 @@ def _named(host: Host, given: str) -> str:
 
 def _kernel_interpreter(host: Host) -> str | None:
     """That of the nearest ancestor that is a Jupyter kernel, this process included."""
-    pid = "self"
-    for _level in range(12):
-        words = (host.read(f"/proc/{pid}/cmdline") or "").split("\0")
-        if "-m" in words and {"ipykernel_launcher", "ipykernel", "colab_kernel_launcher"} & set(words):
-            return words[0] if os.path.isabs(words[0]) else host.which(words[0])
-        fields = (host.read(f"/proc/{pid}/stat") or "").rpartition(")")[2].split()
-        if len(fields) < 2:
-            break
-        pid = fields[1]
+    import psutil
+
+    own = psutil.Process()
+    with contextlib.suppress(psutil.Error):
+        for process in (own, *own.parents()):
+            words = process.cmdline()
+            if "-m" in words and {"ipykernel_launcher", "ipykernel", "colab_kernel_launcher"} & set(words):
+                return words[0] if os.path.isabs(words[0]) else host.which(words[0])
     return None

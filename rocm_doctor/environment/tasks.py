@@ -1,63 +1,96 @@
-"""Run a task of recipes/trainer/ in the examined interpreter."""
+"""The one way to run our own code in the examined interpreter, and to hear from it in typed events."""
 
+import contextlib
+import fcntl
 import json
+import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from rocm_doctor.core.facts.recipe import BUILT_IN
 from rocm_doctor.environment import process
-from rocm_doctor.proof.progress import SmokeProgress
-from rocm_doctor.recipes.trainer.protocol import MARKER
+from rocm_doctor.in_target.channel import VARIABLE
 
-QUIET = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
-    "TOKENIZERS_PARALLELISM": "false",
-    "PYTHONFAULTHANDLER": "1",
-}
-# OpenMP threads wait for each other by spinning, which makes a CPU run ten times slower once a core is shared.
-DEFAULTS = {"GOMP_SPINCOUNT": "2000"}
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+_PACKAGES = ("in_target", "recipes/trainer")
+_COPY = "_rocm_doctor_task"  # Not our own name: the interpreter may have a rocm_doctor installed.
+
+
+class TaskEvent(NamedTuple):
+    rank: int
+    kind: str
+    value: Any  # Of the type that the task declares for that kind.
 
 
 @dataclass(frozen=True)
-class Target:
-    """The examined interpreter, and the two ties to whoever waits for it."""
+class Task:
+    module: str  # Such as "in_target.trials". Its `run` is called.
+    arguments: Any  # Those of `run`, as a mapping or a dataclass.
+    events: type[msgspec.Struct]  # Its fields are the kinds of event that the task sends, with their types.
+    timeout: float
+    variables: Mapping[str, str] = field(default_factory=dict)
+    launcher: Sequence[str] = ()  # Python's arguments for a program that starts several ranks, such as torchrun.
 
+
+class Listener:
+    """The doctor's end of the channel. Events of one process come in their order."""
+
+    def __init__(self, folder: Path, events: type[msgspec.Struct], on_event: Callable[[TaskEvent], None]) -> None:
+        self.folder, self._on_event = folder, on_event
+        self._types = {kind.name: kind.type for kind in msgspec.structs.fields(events)}
+        self._read: dict[Path, int] = {}
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[dict[str, str]]:
+        """Gives the variables by which a child, and all that it starts, find the channel."""
+        self.folder.mkdir()
+        held = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            yield {VARIABLE: str(self.folder)}
+            self.poll()
+        finally:
+            os.close(held)
+
+    def poll(self) -> None:
+        for file in sorted(self.folder.iterdir()):
+            with file.open("rb") as stream:
+                stream.seek(self._read.get(file, 0))
+                *lines, unfinished = stream.read().split(b"\n")
+                self._read[file] = stream.tell() - len(unfinished)
+            for message in map(json.loads, lines):  # Unlike msgspec, it reads a loss that is NaN.
+                for kind, value in message["events"].items():
+                    if kind in self._types:
+                        self._on_event(TaskEvent(message["rank"], kind, msgspec.convert(value, self._types[kind])))
+
+
+@dataclass(frozen=True)
+class TaskRunner:
     python: str
     env: Mapping[str, str]
-    on_event: Callable[[SmokeProgress], None]
     cancel: threading.Event | None = None
 
-    def run(
-        self,
-        task: str,
-        arguments: Any,
-        timeout: float,
-        variables: Mapping[str, str],
-        on_fact: Callable[[str, Any], None],
-    ) -> process.Outcome:
-        """The code runs from a copy: the child sees nothing else of the doctor, and writes no bytecode into it."""
-
-        def on_line(stream: str, line: str) -> None:
-            if stream == "stdout" and line.startswith(MARKER):
-                for name, value in json.loads(line.removeprefix(MARKER)).items():
-                    on_fact(name, value)
-
+    def run(self, task: Task, on_event: Callable[[TaskEvent], None]) -> process.Outcome:
+        """All that the task prints is in the outcome's `stderr`."""
         with tempfile.TemporaryDirectory(prefix="rocm-doctor-") as scratch:
-            package = Path(scratch, "smoke_trainer")
-            package.mkdir()
-            for module in Path(str(BUILT_IN / "trainer")).glob("*.py"):
-                shutil.copyfile(module, package / module.name)
-            Path(scratch, "__main__.py").write_text("from smoke_trainer.main import main\n\nmain()\n")
-            (file := Path(scratch, "arguments.json")).write_bytes(msgspec.json.encode(arguments))
-            command, env = [self.python, scratch, task, str(file)], {**DEFAULTS, **self.env, **QUIET, **variables}
-            return process.run(command, timeout, env=env, on_line=on_line, cancel=self.cancel)
+            _copy_code(Path(scratch))
+            (arguments := Path(scratch, "arguments.json")).write_bytes(msgspec.json.encode(task.arguments))
+            command = [self.python, *task.launcher, scratch, task.module, str(arguments)]
+            listener = Listener(Path(scratch, "side-channel"), task.events, on_event)
+            with listener.listening() as channel:
+                env = {**self.env, **task.variables, **channel}
+                return process.run(command, task.timeout, env=env, on_tick=listener.poll, cancel=self.cancel)
+
+
+def _copy_code(scratch: Path) -> None:
+    """From a copy, the child sees nothing else of the doctor, and writes no bytecode into it."""
+    for package in _PACKAGES:
+        (copy := scratch / _COPY / package).mkdir(parents=True)
+        for module in (Path(__file__).parents[1] / package).glob("*.py"):
+            shutil.copyfile(module, copy / module.name)
+    (scratch / "__main__.py").write_text(f"from {_COPY}.in_target.task_entry import main\n\nmain()\n")

@@ -1,24 +1,22 @@
 """Run the live probes in children of the target interpreter. A crash or a hang is a result."""
 
-import json
-import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
+from msgspec.structs import replace
 
-from rocm_doctor.core.facts.snapshot import Live, Snapshot, Trial
+from rocm_doctor.core.facts.snapshot import Live, Snapshot, ToolGpu, Trial
 from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.host import Host
-from rocm_doctor.probes.child.trials import DTYPES, MARK
+from rocm_doctor.environment.tasks import Task, TaskEvent, TaskRunner
+from rocm_doctor.in_target.trials import DTYPES
 
 TIMEOUT_SECONDS = 180  # The first import from a cloud image's cold disk can take minutes.
 PARALLEL_CHILDREN = 4
-TRIALS = os.path.join(os.path.dirname(__file__), "child", "trials.py")
 IMPORTS = {
     "torchvision": "torchvision",
     "torchaudio": "torchaudio",
-    "transformers": "transformers:AutoModelForCausalLM",
+    "transformers": "transformers:AutoModelForCausalLM,Trainer",
     "datasets": "datasets",
     "accelerate": "accelerate",
     "peft": "peft",
@@ -29,62 +27,63 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 TrialRequest = tuple[str, str, str]
 
 
-def run_steps(
-    host: Host, python: str, steps: Sequence[TrialRequest], timeout: float = TIMEOUT_SECONDS
-) -> list[dict[str, Any]]:
-    """Each step's answer. After a crash a new child takes the steps on other subjects; a hang ends them all."""
-    answers: list[dict[str, Any]] = []
+class _Events(msgspec.Struct):
+    trial: Trial
+    gpus: Live
+
+
+def run_steps(runner: TaskRunner, steps: Sequence[TrialRequest], timeout: float = TIMEOUT_SECONDS) -> Live:
+    """After a crash a new child takes the steps on other subjects; a hang ends them all."""
+    trials: list[Trial] = []
+    gpus = Live()
     while steps:
-        outcome = host.run([python, TRIALS, json.dumps(steps)], timeout, _OFFLINE)
-        said = [json.loads(line[len(MARK) :]) for line in outcome.stdout.splitlines() if line.startswith(MARK)]
-        if len(said) < len(steps):
-            detail = ": ".join(filter(None, [outcome.signal, last_line(outcome.stderr)]))
-            said.append({"result": "hung" if outcome.state == "timeout" else "crashed", "detail": detail})
-        answers += [
-            {"kind": kind, "subject": subject, "device": device, **answer}
-            for (kind, subject, device), answer in zip(steps, said, strict=False)
-        ]
-        last = answers[-1]["subject"]
-        steps = [] if outcome.state == "timeout" else [step for step in steps[len(said) :] if step[1] != last]
-    return answers
+        events: list[TaskEvent] = []
+        outcome = runner.run(Task("in_target.trials", {"steps": steps}, _Events, timeout, _OFFLINE), events.append)
+        gpus = next((event.value for event in events if event.kind == "gpus"), gpus)
+        done = [event.value for event in events if event.kind == "trial"]
+        if len(done) < len(steps):
+            kind, subject, device = steps[len(done)]
+            ending = {
+                "result": "hung" if outcome.state == "timeout" else "crashed",
+                "detail": ": ".join(filter(None, [outcome.signal, last_line(outcome.stderr)])),
+            }
+            done.append(msgspec.convert({"kind": kind, "subject": subject, "device": device, **ending}, Trial))
+        trials += done
+        others = [step for step in steps[len(done) :] if step[1] != done[-1].subject]
+        steps = [] if outcome.state == "timeout" else others
+    return replace(gpus, trials=tuple(trials))
 
 
 def compute_steps(device: str) -> list[TrialRequest]:
     return [(kind, dtype, device) for dtype in DTYPES for kind in ("matmul", "attention", "backward")]
 
 
-def _on_gpus(
-    host: Host, ask: Callable[[Sequence[TrialRequest]], list[dict[str, Any]]], gpus: list[Any], four_bit: bool
-) -> list[Any]:
-    devices = [f"cuda:{index}" for index in range(len(gpus))]
-    jobs = [compute_steps(device) for device in devices]
-    # One 4-bit trial for each kind of GPU; all-reduce among those of the commonest kind, so never with an iGPU.
-    kinds = {
-        gpu["gfx"]: [d for d, other in zip(devices, gpus, strict=True) if other["gfx"] == gpu["gfx"]] for gpu in gpus
-    }
+def _on_gpus(host: Host, runner: TaskRunner, gpus: Sequence[ToolGpu], four_bit: bool) -> list[Trial]:
+    alike: dict[str | None, list[str]] = {}
+    for index, gpu in enumerate(gpus):
+        alike.setdefault(gpu.gfx, []).append(f"cuda:{index}")
+    jobs = [compute_steps(f"cuda:{index}") for index in range(len(gpus))]
     if four_bit:
-        jobs += [[("4bit", "fp16", alike[0])] for alike in kinds.values()]
+        jobs += [[("4bit", "fp16", devices[0])] for devices in alike.values()]
     with host.threads(PARALLEL_CHILDREN) as pool:
-        answers = [answer for job in pool.map(ask, jobs) for answer in job]
-    peers = max(kinds.values(), key=len, default=[])[:8]
-    return answers + (ask([("all-reduce", "", ",".join(peers))]) if len(peers) > 1 else [])
+        trials = [trial for job in pool.map(lambda steps: run_steps(runner, steps), jobs) for trial in job.trials]
+    peers = max(alike.values(), key=len, default=[])[:8]  # Of the commonest kind, so never with an iGPU.
+    if len(peers) > 1:
+        trials += run_steps(runner, [("all-reduce", "", ",".join(peers))]).trials
+    return trials
 
 
 def with_live_probes(host: Host, snapshot: Snapshot) -> Snapshot:
     if snapshot.torch is None:
         return snapshot
-
-    def ask(steps: Sequence[TrialRequest]) -> list[dict[str, Any]]:
-        return run_steps(host, snapshot.python.executable, steps)
-
+    runner = TaskRunner(snapshot.python.executable, host.env, host.cancel)
     installed = {package.name for package in snapshot.packages}
     imports = [("import", subject, "") for name, subject in IMPORTS.items() if name in installed]
+    listing = [("devices", "torch", "")] if snapshot.hardware == "probed" else []
     with host.threads(1) as pool:
-        libraries = pool.submit(ask, imports)
-        answers = ask([("import", "torch", ""), *([("devices", "torch", "")] if snapshot.hardware == "probed" else [])])
-        seen = answers[-1]
-        answers += _on_gpus(host, ask, seen.get("devices", []), "bitsandbytes" in installed)
-        # Where torch itself fails, the libraries' failures add nothing.
-        answers += libraries.result() if answers[0].get("result", "ok") == "ok" else []
-    trials = msgspec.convert(answers, tuple[Trial, ...])
-    return msgspec.structs.replace(snapshot, live=msgspec.structs.replace(msgspec.convert(seen, Live), trials=trials))
+        libraries = pool.submit(run_steps, runner, imports)
+        live = run_steps(runner, [("import", "torch", ""), *listing])
+        trials = [*live.trials, *_on_gpus(host, runner, live.devices or (), "bitsandbytes" in installed)]
+        if trials[0].result == "ok":  # Where torch itself fails, the libraries' failures add nothing.
+            trials += libraries.result().trials
+    return replace(snapshot, live=replace(live, trials=tuple(trials)))

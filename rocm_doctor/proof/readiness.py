@@ -1,18 +1,12 @@
 """When the whole job may go on to the smoke run, and when it has succeeded."""
 
 from rocm_doctor.core.findings import Finding, Report
-from rocm_doctor.rules.machine.live_rules import GPU_WORKS, TORCH_LOADS
-
-# Faults of the GPU's side, which a run on the CPU never meets.
-_GPU_ONLY = {
-    *(set(GPU_WORKS) - set(TORCH_LOADS)), "torch-cuda-build", "torch-cpu-build", "gpu-compute-failed",
-    "hipblaslt-fault", "nan-precision", "gpu-oom",
-}  # fmt: skip
+from rocm_doctor.rules.machine import having
 
 
 def sinking_errors(report: Report, device: str = "auto") -> tuple[Finding, ...]:
     """The errors that would make a smoke run fail. Without an AMD GPU it runs on the CPU, and says so."""
-    harmless = _GPU_ONLY if device == "cpu" else {"no-amd-gpu"}
+    harmless = having("gpu-only") if device == "cpu" else {"no-amd-gpu"}
     return tuple(error for error in report.errors if error.id not in harmless)
 
 

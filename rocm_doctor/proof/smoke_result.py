@@ -9,7 +9,7 @@ from rocm_doctor.core.facts.run_record import Record
 from rocm_doctor.core.facts.scores import Scores, confusion, predictions, score
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.rules.runs.gate_rules import Gate, judge, mechanics_hold, too_short
+from rocm_doctor.proof.gates import Gate, judge, mechanics_hold, too_short
 
 
 class TrainingFigures(msgspec.Struct, frozen=True, kw_only=True):

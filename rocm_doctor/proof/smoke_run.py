@@ -16,7 +16,7 @@ from rocm_doctor.core.facts.recipe import NOT_GEMMA, TINY
 from rocm_doctor.core.facts.run_record import Record
 from rocm_doctor.core.i18n import _
 from rocm_doctor.diagnosis.machine import Diagnosis
-from rocm_doctor.environment.tasks import Target
+from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.proof import training
 from rocm_doctor.proof.inputs.download import DownloadFailed, fetch
 from rocm_doctor.proof.inputs.row_files import load_rows
@@ -26,6 +26,7 @@ from rocm_doctor.proof.outputs.saved_run import load_record
 from rocm_doctor.proof.progress import SmokeProgress
 from rocm_doctor.proof.smoke_plan import DEFAULT_BUDGET, PlannedRun, SmokeOptions, SmokePlan, shortage, smoke_command
 from rocm_doctor.proof.smoke_result import SmokeResult, result_of
+from rocm_doctor.proof.trainer_task import Trainer
 from rocm_doctor.rules.machine.resource_rules import MARGIN
 
 MayDownload = Callable[[PlannedRun], bool]
@@ -40,13 +41,13 @@ def run_smoke(
     cancel: threading.Event | None = None,
 ) -> SmokeResult:
     """The result of the last run that was made. `may_download` is asked only once the runs before it have passed."""
-    target = Target(diagnosis.case.snapshot.python.executable, os.environ, on_event, cancel)
+    trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, cancel), on_event)
     results: list[SmokeResult] = []
     with _file_errors():
         check_unused(plan)
         # The user's file is checked before anything is trained, asked for or downloaded.
         all_rows = [
-            load_rows(run.recipe, run.data_path, plan.options, target)
+            load_rows(run.recipe, run.data_path, plan.options, trainer)
             if run.data_path or not run.recipe.data.id
             else None
             for run in plan.runs
@@ -56,7 +57,7 @@ def run_smoke(
             if obstacle := _obstacle(run, plan, budget, diagnosis.case, may_download):
                 results[-1:] = [_stopped_short(results, *obstacle)]
                 break
-            results.append(_run(run, rows, plan, budget, diagnosis, target))
+            results.append(_run(run, rows, plan, budget, diagnosis, trainer))
             if not results[-1].passed:
                 break
     return replace(results[-1], earlier=tuple(results[:-1]))
@@ -81,9 +82,9 @@ def evaluate_again(
     record.findings = [finding for finding in record.findings if finding.severity != "error"]
     observed.phase, record.seconds = "import", 0.0
     observed.before = observed.after = observed.reloaded = observed.failure = observed.evaluation_batch = None
-    target = Target(diagnosis.case.snapshot.python.executable, os.environ, on_event, cancel)
+    trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, cancel), on_event)
     with _file_errors():
-        training.run_child(record, diagnosis, target)
+        training.run_child(record, diagnosis, trainer)
         return _finish(record, None, diagnosis.case)
 
 
@@ -126,25 +127,25 @@ def _stopped_short(results: list[SmokeResult], reason: str, command: str | None)
 
 
 def _run(
-    run: PlannedRun, rows: Split | None, plan: SmokePlan, budget: float, diagnosis: Diagnosis, target: Target
+    run: PlannedRun, rows: Split | None, plan: SmokePlan, budget: float, diagnosis: Diagnosis, trainer: Trainer
 ) -> SmokeResult:
     source, model, downloading = plan.options.source, run.model_folder, 0.0
     try:
         for download in run.downloads:  # The data comes first, so that bad labels cost no model download.
             began = time.monotonic()
-            folder, source = fetch(download, source, diagnosis.case, run.recipe.name, target)
+            folder, source = fetch(download, source, diagnosis.case, run.recipe.name, trainer)
             downloading += time.monotonic() - began
             if download.kind == "model":
                 model = folder
             else:
-                rows = load_rows(run.recipe, folder, plan.options, target)
+                rows = load_rows(run.recipe, folder, plan.options, trainer)
     except DownloadFailed as failed:
         summary = _("A download failed, so {recipe} did not run.").format(recipe=run.recipe.name)
         return SmokeResult(summary=summary, recipe=run.recipe.name, model=run.model_id, findings=failed.findings)
     assert rows
     record = start_record(run, plan, rows, model, budget)
     record.download_seconds = downloading
-    training.train(record, run.precisions[1:], diagnosis, target)
+    training.train(record, run.precisions[1:], diagnosis, trainer)
     return _finish(record, plan.options, diagnosis.case)
 
 

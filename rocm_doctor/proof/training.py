@@ -4,20 +4,17 @@ import dataclasses
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from rocm_doctor.core.facts.run_record import Observed, Record
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.text import printable
 from rocm_doctor.diagnosis.machine import Diagnosis
-from rocm_doctor.environment.tasks import OFFLINE, Target
+from rocm_doctor.environment.tasks import Task
 from rocm_doctor.proof import incidents
 from rocm_doctor.proof.outputs.saved_run import save_record
 from rocm_doctor.proof.progress import SmokeProgress
+from rocm_doctor.proof.trainer_task import OFFLINE, Trainer
 
-FACT_TYPES = {field.name: field.type for field in msgspec.structs.fields(Observed)}
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
 
 
@@ -30,15 +27,14 @@ def gpu_variables(record: Record) -> dict[str, str]:
 class _Follower:
     """Puts the child's facts into the record, and passes the state on."""
 
-    def __init__(self, record: Record, target: Target) -> None:
+    def __init__(self, record: Record, trainer: Trainer) -> None:
         self.record = record
-        self.target = target
+        self.trainer = trainer
         self.deadline = time.monotonic() + record.job.seconds
         self.training_began = 0.0
 
-    def on_fact(self, name: str, value: Any) -> None:
+    def on_fact(self, name: str) -> None:
         observed = self.record.observed
-        setattr(observed, name, msgspec.convert(value, FACT_TYPES[name]))
         if name == "settings":
             self.record.findings += incidents.retried(self.record)
             observed.step, observed.losses, self.training_began = None, [], time.monotonic()
@@ -46,7 +42,7 @@ class _Follower:
             observed.losses.append(observed.step.loss)
         elif name == "trained":  # From here on the adapter outlives a killed doctor.
             save_record(self.record)
-        self.target.on_event(self.event())
+        self.trainer.on_event(self.event())
 
     def event(self) -> SmokeProgress:
         observed, now = self.record.observed, time.monotonic()
@@ -66,23 +62,24 @@ class _Follower:
         )
 
 
-def run_child(record: Record, diagnosis: Diagnosis, target: Target) -> None:
-    follower, limit = _Follower(record, target), 1.5 * record.job.seconds + GRACE_SECONDS
-    target.on_event(follower.event())
+def run_child(record: Record, diagnosis: Diagnosis, trainer: Trainer) -> None:
+    follower, limit = _Follower(record, trainer), 1.5 * record.job.seconds + GRACE_SECONDS
+    trainer.on_event(follower.event())
     began = time.monotonic()
-    outcome = target.run("fine_tune", record.job, limit, OFFLINE | gpu_variables(record), follower.on_fact)
+    task = Task("fine_tune", record.job, Observed, limit, OFFLINE | gpu_variables(record))
+    outcome = trainer.run(task, record.observed, follower.on_fact)
     record.seconds += time.monotonic() - began
     with Path(record.job.folder, "output.log").open("a", encoding="utf-8") as log:
         log.write(printable(redact(outcome.stderr)))
     record.findings += [*incidents.evaluated_in_less(record), *incidents.death(record, outcome, limit, diagnosis)]
 
 
-def train(record: Record, fallbacks: Sequence[str], diagnosis: Diagnosis, target: Target) -> None:
-    run_child(record, diagnosis, target)
+def train(record: Record, fallbacks: Sequence[str], diagnosis: Diagnosis, trainer: Trainer) -> None:
+    run_child(record, diagnosis, trainer)
     for dtype in fallbacks:
         if not (record.observed.failure and record.observed.failure.kind == "nan"):
             break
         record.findings.append(incidents.stepped_down(record, dtype))
         record.job = dataclasses.replace(record.job, dtype=dtype, seconds=record.budget - record.seconds)
         record.observed = Observed()
-        run_child(record, diagnosis, target)
+        run_child(record, diagnosis, trainer)

@@ -32,19 +32,14 @@ class AppliedFix(msgspec.Struct, frozen=True):
 
 
 def treated_by(plan: Plan, report: Report) -> list[Finding]:
-    planned = {(fix.id, fix.summary) for fix in plan.fixes}
-    return [found for found in report.findings if found.fix and (found.id, found.fix.summary) in planned]
+    planned = {(fix.id, fix.subject) for fix in plan.fixes}
+    return [found for found in report.findings if found.fix and (found.id, found.subject) in planned]
 
 
 def reason_to_roll_back(plan: Plan, before: Report, after: Report) -> str | None:
     """A finding that is still there, or a new error. A fault whose rule was skipped before was there all along."""
-
-    def same_fault(old: Finding, new: Finding) -> bool:
-        same_remedy = bool(old.fix and new.fix and old.fix.actions == new.fix.actions)
-        return old.id == new.id and (old.message == new.message or same_remedy)
-
     treated = treated_by(plan, before)
-    if left := next((new for new in after.findings if any(same_fault(old, new) for old in treated)), None):
+    if left := next((new for new in after.findings if any(map(new.is_same_fault, treated))), None):
         return _("It did not clear the finding: {message}").format(message=left.message)
     foreseen = {"package-conflict"} if plan.obstacles else set()
     if caused := next((new for new in after.errors if new.id in before.passed and new.id not in foreseen), None):

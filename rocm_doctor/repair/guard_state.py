@@ -1,5 +1,6 @@
 """Constraints inside the environment that keep pip and uv from replacing its torch."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -12,7 +13,7 @@ from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.tables import Tables
 from rocm_doctor.core.facts.torch_family import COMPANIONS, TRITONS, in_family
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.text import shell
+from rocm_doctor.core.text import shell, shell_commands
 from rocm_doctor.core.versions import satisfies
 from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.diagnosis.torch_health import sound_family, torch_is_wrong
@@ -83,14 +84,19 @@ def _failure(environment: Environment) -> str | None:
     return _("In a trial, the guard did not stop: {tools}.").format(tools="; ".join(through)) if through else None
 
 
+def forgetting_the_guard(environment: Environment) -> tuple[str, ...]:
+    """What the calling shell must run once the guard is gone: uv fails on a file of constraints that is missing."""
+    url, named = environment.guard_file.as_uri(), os.environ.get(UV_CONSTRAINT, "").split()
+    rest = " ".join(other for other in named if other != url)
+    return tuple(shell_commands({UV_CONSTRAINT: rest or None})) if url in named else ()
+
+
 def guard_status(environment: Environment, case: Case) -> Guard:
     constraints, url = case.snapshot.workspace.guard, environment.guard_file.as_uri()
     status = Guard(python=environment.python.executable, active=False, file=str(environment.guard_file))
     named = environment.variables.get(UV_CONSTRAINT, "").split()
     if constraints is None:
-        rest = " ".join(other for other in named if other != url)
-        command = f"export {UV_CONSTRAINT}={shell(rest)}" if rest else f"unset {UV_CONSTRAINT}"
-        return msgspec.structs.replace(status, shell=(command,) if url in named else ())
+        return msgspec.structs.replace(status, shell=forgetting_the_guard(environment))
     broken, trials = tuple(breaches(case)), try_guard(environment)
     held = {trial.id: trial.held for trial in trials}
     script = activation_script(environment) if held.get("uv-activated") else None

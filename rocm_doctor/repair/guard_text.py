@@ -1,6 +1,6 @@
 """The guard's status as plain lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import MARKS, Line, paragraph
@@ -28,8 +28,12 @@ def guard_lines(guard: Guard) -> Iterator[Line]:
             yield Line(f"  {MARKS['ok']} " + _("held in a trial: {tool}").format(tool=trial.how), "ok")
         else:
             yield Line(f"  {MARKS['warning']} " + _("NOT held: {tool}").format(tool=trial.how), "warning")
-    if guard.shell:
-        yield Line(_("In this shell, run:"))
-        yield from (Line(f"    {command}", "command") for command in guard.shell)
+    yield from shell_lines(guard.shell)
     for limit in guard.limits:
         yield from paragraph(limit, tone="dim")
+
+
+def shell_lines(commands: Sequence[str]) -> Iterator[Line]:
+    if commands:
+        yield Line(_("In this shell, run:"))
+        yield from (Line(f"    {command}", "command") for command in commands)

@@ -39,9 +39,15 @@ def undo_plan_lines(entry: Entry, plan: UndoPlan) -> Iterator[Line]:
     yield from change_lines(plan.changes, {})
     yield from (Line("  " + _("as before: {path}").format(path=path), "dim") for path in plan.files)
     for staying in plan.staying:
-        yield from paragraph(_("{name} stays: {reason}").format(name=staying.name, reason=staying.reason), "  ")
-    warnings = [_("Changed since, and moved aside: {name}").format(name=name) for name in plan.overwrites]
+        yield from paragraph(
+            _("{name} stays as it is: {reason}").format(name=staying.name, reason=staying.reason), "  "
+        )
+    warnings = [
+        _("This goes back over a later change, and keeps a copy of what is there: {name}").format(name=name)
+        for name in plan.overwrites
+    ]
     warnings += [_("This breaks: {requirement}").format(requirement=text) for text in plan.breaks]
+    warnings += [_("What stays cannot be undone later.")] * bool(plan.staying)
     for warning in warnings:
         yield from paragraph(f"{MARKS['warning']} {warning}", "  ", "warning")
 

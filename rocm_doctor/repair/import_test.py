@@ -5,18 +5,18 @@ import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-import msgspec
+from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.snapshot import Trial
 from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family, is_runtime
-from rocm_doctor.core.findings import Finding, InstallFromTorchIndex, Remove, ReplaceTorch, Require
+from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.versions import name_of
 from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.host import Host
+from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.probes.live import IMPORTS, run_steps
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.rules.machine.live_rules import TORCH_LOADS
@@ -27,15 +27,7 @@ Imports = Mapping[str, Trial]  # By package.
 
 def packages_of(findings: Iterable[Finding]) -> set[str]:
     """Those that their fixes name."""
-    names: set[str] = set()
-    for action in (action for finding in findings if finding.fix for action in finding.fix.actions):
-        if isinstance(action, Require | InstallFromTorchIndex):
-            names.update(map(name_of, action.requirements))
-        elif isinstance(action, Remove):
-            names.update(action.packages)
-        elif isinstance(action, ReplaceTorch):
-            names.add("torch")
-    return names
+    return {name for finding in findings if finding.fix for name in finding.fix.changes}
 
 
 @dataclass(frozen=True)
@@ -62,8 +54,8 @@ class ImportTest:
                 subjects[name] = IMPORTS.get(name) or Distribution.of(environment, case.packages[name]).module
         trials = {trial.subject: trial for trial in case.trials("import")}
         steps = [("import", subject, "") for subject in subjects.values() if subject and subject not in trials]
-        answers = run_steps(Host(os.environ, cancel=cancel), environment.python.executable, steps)
-        trials |= {trial.subject: trial for trial in msgspec.convert(answers, list[Trial])}
+        runner = TaskRunner(environment.python.executable, os.environ, cancel)
+        trials |= {trial.subject: trial for trial in run_steps(runner, steps).trials}
         unreached = Trial(kind="import", result="hung")  # A hang ends all the steps after it.
         return {name: trials.get(subject, unreached) for name, subject in subjects.items() if subject}
 
@@ -73,7 +65,7 @@ class ImportTest:
         blamed = packages_of(others) | ({"torch"} if any(error.id in TORCH_LOADS for error in others) else set())
         for name, trial in after.items():
             old = before.get(name)
-            if trial.result == "ok" or trial.culprit.replace("_", "-") in blamed:
+            if trial.result == "ok" or canonicalize_name(trial.culprit) in blamed:
                 continue
             if old and old.result == "ok":
                 message = _("`import {module}` worked before, and then failed: {reason}")

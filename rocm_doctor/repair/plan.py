@@ -1,7 +1,7 @@
 """Turn the fixes of a diagnosis into one resolved plan. Nothing is changed here."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -27,7 +27,7 @@ from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.variables import Variables
 from rocm_doctor.repair.ownership import Obstacle, ownership_obstacles
 from rocm_doctor.wheels.resolving.builds import resolve_with_new_torch
-from rocm_doctor.wheels.resolving.mirrors import TorchIndex
+from rocm_doctor.wheels.resolving.mirrors import TorchIndex, without_login
 from rocm_doctor.wheels.resolving.resolver import Resolution, Wanted, resolve
 from rocm_doctor.wheels.resolving.uv import Unsolvable, Uv
 
@@ -37,6 +37,7 @@ class PlannedFix(msgspec.Struct, frozen=True):
     summary: str
     commands: tuple[str, ...]
     obstacles: tuple[Obstacle, ...] = ()
+    subject: tuple[str, ...] = ()
 
     @property
     def manual(self) -> bool:
@@ -76,11 +77,12 @@ def make_plan(
 
     try:
         plan = _draft(uv, case, allowed())
-    except Unsolvable as error:
-        message = _("No set of versions repairs this, so nothing was changed: {reason}").format(reason=error)
-        if waiting := [found.id for found in findings if found not in allowed()]:
-            message += "\n" + _("Naming these fixes too may help: {ids}").format(ids=" ".join(waiting))
-        raise DoctorError(message) from error
+    except Cancelled:
+        raise
+    except DoctorError as error:
+        waiting = [found for found in findings if found not in allowed()]
+        error.args = ("\n".join(_why_no_plan(error, uv, case, allowed(), waiting)),)
+        raise
     while plan.obstacles:
         chosen = allowed()
         for found, own in _apportion(uv, case, chosen, plan.obstacles).items():
@@ -90,9 +92,37 @@ def make_plan(
         plan = _draft(uv, case, allowed())
     return msgspec.structs.replace(
         plan,
-        fixes=tuple(_planned(found, obstacles[found]) for found in allowed()),
+        fixes=tuple(_as_resolved(_planned(found, obstacles[found]), found, plan) for found in allowed()),
         withheld=tuple(_planned(found, obstacles[found]) for found in findings if found not in allowed()),
     )
+
+
+def _why_no_plan(
+    error: DoctorError, uv: Uv, case: Case, tried: Sequence[Finding], waiting: Sequence[Finding]
+) -> Iterator[str]:
+    if isinstance(error, Unsolvable):
+        yield _("No set of versions repairs this, so nothing was changed: {reason}").format(reason=error)
+        if held := [str(pin) for pin in uv.user_constraints if pin.name in str(error)]:
+            yield _("Your constraints for pip or uv hold: {requirements}").format(requirements=", ".join(held))
+        if waiting:
+            yield _("Naming these fixes too may help: {ids}").format(ids=" ".join(found.id for found in waiting))
+    else:
+        yield str(error)
+    others = [found.id for found in tried if ReplaceTorch() not in _actions([found])]
+    if 0 < len(others) < len(tried):
+        yield _("These fixes need no new torch, and can be tried by themselves:")
+        yield "    " + case.command("fix", "--only", ",".join(dict.fromkeys(others)))
+
+
+def _as_resolved(planned: PlannedFix, finding: Finding, plan: Plan) -> PlannedFix:
+    """The rule named the best build in the tables. The index may have had only another."""
+    torch = next((change.new for change in plan.changes if change.name == "torch"), None)
+    if not (torch and plan.torch_index and ReplaceTorch() in _actions([finding])):
+        return planned
+    summary = _("Install torch {version} from {index}.").format(
+        version=torch, index=without_login(plan.torch_index.url)
+    )
+    return msgspec.structs.replace(planned, summary=summary)
 
 
 def plan_of(uv: Uv, case: Case, resolution: Resolution, variables: Variables, reinstall: Collection[str] = ()) -> Plan:
@@ -140,7 +170,7 @@ def plan_of(uv: Uv, case: Case, resolution: Resolution, variables: Variables, re
 
 def _planned(finding: Finding, obstacles: tuple[Obstacle, ...]) -> PlannedFix:
     assert finding.fix
-    return PlannedFix(finding.id, finding.fix.summary, finding.fix.commands, obstacles)
+    return PlannedFix(finding.id, finding.fix.summary, finding.fix.commands, obstacles, finding.subject)
 
 
 def _known_obstacles(finding: Finding) -> tuple[Obstacle, ...]:

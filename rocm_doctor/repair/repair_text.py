@@ -8,9 +8,9 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import MARKS, Line, finding_lines, paragraph
 from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.core.text import shell, shell_commands
-from rocm_doctor.environment.child.startup_hook import LOADER_VARIABLES
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import Variables
+from rocm_doctor.in_target.startup_hook import LOADER_VARIABLES
 from rocm_doctor.repair.apply import Repair
 from rocm_doctor.repair.new_environment import Installation
 from rocm_doctor.repair.plan import Plan, PlannedFix

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from packaging.requirements import Requirement
@@ -71,23 +72,25 @@ def _constraints_file(pin: Pin) -> Iterator[str]:
 
 def _pyproject(pin: Pin) -> Iterator[str]:
     yield from _header(pin, "uv sync" if pin.index_url else "uv sync --inexact", *_variables(pin))
-    yield from ("[project]", 'name = "training"', 'version = "0"', f'requires-python = "=={pin.python_version}.*"')
-    yield "dependencies = ["
-    yield from (f"    {json.dumps(text)}," for text in (pin.requirements if pin.index_url else pin.libraries))
-    yield from ("]", "", "[tool.uv]", "environments = [\"sys_platform == 'linux' and platform_machine == 'x86_64'\"]")
     names = list(map(name_of, pin.family))
-    if not pin.index_url:
-        yield f"exclude-dependencies = {json.dumps(names)}"
-        return
-    # Until a resolution has named torch's own dependencies, the index has to stay open to all names.
-    complete = pin.resolved and not pin.kept
-    if not complete:
-        yield 'index-strategy = "unsafe-first-match"'
-    yield from ("", "[tool.uv.sources]", *(f'{name} = {{ index = "rocm" }}' for name in names), "")
+    uv: dict[str, Any] = {"environments": ["sys_platform == 'linux' and platform_machine == 'x86_64'"]}
+    if pin.index_url:
+        # Until a resolution has named torch's own dependencies, the index has to stay open to all names.
+        complete = pin.resolved and not pin.kept
+        uv |= {} if complete else {"index-strategy": "unsafe-first-match"}
+        uv["sources"] = {name: {"index": "rocm"} for name in names}
+        uv["index"] = [index_table("rocm", TorchIndex(pin.index_url, pin.flat), explicit=complete)]
+    else:
+        uv["exclude-dependencies"] = names
     if _is_secret(pin):
-        yield f'# The secret is left out of this URL. Give the whole of it as UV_INDEX="rocm=${_SECRET_URL}".'
-    table = index_table("rocm", TorchIndex(pin.index_url, pin.flat), explicit=complete)
-    yield from ("[[tool.uv.index]]", *msgspec.toml.encode(table).decode().splitlines())
+        yield f'# The secret is left out of the index\'s URL. Give the whole of it as UV_INDEX="rocm=${_SECRET_URL}".'
+    project = {
+        "name": "training",
+        "version": "0",
+        "requires-python": f"=={pin.python_version}.*",
+        "dependencies": pin.requirements if pin.index_url else pin.libraries,
+    }
+    yield from msgspec.toml.encode({"project": project, "tool": {"uv": uv}}).decode().splitlines()
 
 
 def _run_pip(*words: str, mount: str = "") -> str:

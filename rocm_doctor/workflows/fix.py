@@ -90,7 +90,10 @@ def plan_and_apply(
     """An error in the first plan, or cancelling at any time, leaves the environment as it was."""
     environment = Environment(diagnosis.case.snapshot.python)
     with Uv(environment, options.mirrors, dialogue.progress, dialogue.cancel) as uv:
-        plan = _plan_with_consent(uv, diagnosis, options, dialogue)
+        try:
+            plan = _plan_with_consent(uv, diagnosis, options, dialogue)
+        except FileNotFoundError as error:  # Planning holds no lock.
+            raise DoctorError(_("The environment has changed since it was examined. Try again.")) from error
         result = FixResult(status="nothing-to-do", withheld=plan.withheld, report=diagnosis.report)
         if not plan.fixes:
             return result, diagnosis

@@ -50,7 +50,7 @@ def heal(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Di
     if repair.status == "nothing-to-do":
         dialogue.show([Line(_("Nothing was changed."))])
     for finding in after.errors:
-        if finding not in before.findings:
+        if not any(map(finding.is_same_fault, before.errors)):
             dialogue.show([Line(), *finding_lines(finding)])
 
     dialogue.show([Line(), _stage(3, _("Prove"))])

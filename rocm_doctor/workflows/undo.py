@@ -17,6 +17,8 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import MARKS, Line, paragraph
 from rocm_doctor.core.text import shell, size
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.repair.guard_state import forgetting_the_guard
+from rocm_doctor.repair.guard_text import shell_lines
 from rocm_doctor.repair.history_text import undo_plan_lines
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 
@@ -52,6 +54,8 @@ def undo(environment: Environment, number: int | None, later: LaterChanges, dial
         undeletable=tuple(sorted(map(str, change.undeletable))),
     )
     dialogue.show(_undone_lines(entry, result))
+    if not environment.guard_file.exists():
+        dialogue.show(shell_lines(forgetting_the_guard(environment)))
     return result
 
 
@@ -68,9 +72,13 @@ def _without_conflict(store: Store, entry: Entry, later: LaterChanges, dialogue:
     if plan.lost:
         message = _("Change {id} cannot be undone, since the kept copy of {paths} is missing or damaged.")
         raise DoctorError(f"{message.format(id=entry.id, paths=_some(plan.lost))} {_('Nothing was changed.')}")
+    if later == "keep" and reversal.takes_nothing_back:  # It stays on record, so that it can be undone another day.
+        message = _("Later changes need all of change {id}, so there is nothing to take back.")
+        raise DoctorError(f"{message.format(id=entry.id)} {_('Nothing was changed.')}")
     if later != "refuse" or not (plan.overwrites or plan.breaks):
         return reversal
-    conflicts = [_("Change {id} cannot simply be taken back.").format(id=entry.id)]
+    conflicts = [_("An earlier change to this environment was cut short.")] * (entry.state == "unfinished")
+    conflicts.append(_("Change {id} cannot simply be taken back.").format(id=entry.id))
     if plan.overwrites:
         conflicts.append(_("It would overwrite later changes to: {paths}").format(paths=_some(plan.overwrites)))
     conflicts += [_("It would break this: {requirement}").format(requirement=text) for text in plan.breaks]
@@ -78,6 +86,8 @@ def _without_conflict(store: Store, entry: Entry, later: LaterChanges, dialogue:
         "keep": (_("Leave the later changes, and take back the rest?"), "--keep-later"),
         "displace": (_("Go back all the way, and move the later changes aside?"), "--force"),
     }
+    if _reversal(store, entry, "keep").takes_nothing_back:
+        del choices["keep"]
     details = tuple(line for text in conflicts for line in paragraph(text, tone="warning"))
     for choice, (question, _option) in choices.items():
         if dialogue.agrees(Question("consent", question, details)):
@@ -86,6 +96,9 @@ def _without_conflict(store: Store, entry: Entry, later: LaterChanges, dialogue:
     words = ("rocm-doctor", "undo", str(entry.id), "--python", environment.python.executable)
     system = ["--allow-system"] * environment.is_system
     ways = [f"{question}\n    {shell(*words, option, '--yes', *system)}" for question, option in choices.values()]
+    if entry.command == "guard":
+        lifting = shell("rocm-doctor", "guard", "--off", *words[-2:], "--yes", *system)
+        ways.insert(0, f"{_('Lift the guard?')}\n    {lifting}")
     raise DoctorError("\n".join([*conflicts, _("Nothing was changed."), *ways]))
 
 
@@ -125,6 +138,7 @@ def prune(environment: Environment | None, keep: int, dialogue: Dialogue) -> His
         return history.history(environment)
     message = _("Changes to prune: {count}, which hold {size}. They can then no longer be undone.")
     details = [Line(message.format(count=len(doomed), size=size(sum(entry.kept_bytes for entry in doomed))))]
+    details += paragraph(_("That is the only copy of what they replaced, with any edits that you had made to it."))
     own = _("{path} holds files of yours that an undo moved aside. They go too.")
     displaced = (Path(entry.folder, "displaced") for entry in doomed)
     details += [Line(own.format(path=path), "warning") for path in displaced if path.exists()]

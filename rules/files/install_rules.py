@@ -1,17 +1,17 @@
 """What a tutorial's install lines would do to this machine's torch."""
 
 import re
-from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.torch_family import COMPANIONS
 from rocm_doctor.core.facts.user_file import PipCommand, UserFile
-from rocm_doctor.core.findings import Finding, Severity
+from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import numbers, satisfies
+from rocm_doctor.rules.base import Findings, found_at, rule
 from rocm_doctor.wheels.choice.ranking import best_build, index_url, ranked_builds
 
 PIN_A_CUDA_TORCH = ("vllm", "xformers")
@@ -21,14 +21,25 @@ _OTHER_BUILD = re.compile(r"(?:^|[/+]|%2B)(?:cu\d+|cpu)\b")
 UNKNOWN_VERSION = ""
 
 
-def replaced_torch(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    """Follows the lines in order, since one may remove the torch that the next would have kept."""
+@rule("torch")
+def install_replaces_torch(file: UserFile, case: Case) -> Findings:
+    """An install line would replace the ROCm torch.
+
+    PyPI's torch is a CUDA build. An upgrade, another version, or a package that pins its own torch brings it in
+    over the ROCm one; PyPI's torchvision and torchaudio do not fit a ROCm torch either.
+
+    Repair: Take the torch family out of the line. `rocm-doctor guard` makes pip refuse such a change, and
+    `rocm-doctor pin` gives the right wheels.
+
+    Source: https://github.com/xuhuisheng/rocm-gfx803/issues/12
+    """
+    # The lines are followed in order, since one may remove the torch that the next would have kept.
     torch = case.snapshot.torch
     present = {name: package.version for name, package in case.packages.items()}
     if torch:  # Another build stands in for the ROCm torch of the machine that the tutorial is meant for.
         present["torch"] = torch.version if torch.backend == "rocm" else UNKNOWN_VERSION
     severity: Severity = "error" if case.gpus or (torch and torch.backend == "rocm") else "warning"
-    for command in tutorial.commands:
+    for command in file.commands:
         if command.has("--target", "--dry-run", "--no-index"):
             continue
         for wanted, place in command.wanted:
@@ -38,7 +49,7 @@ def replaced_torch(tutorial: UserFile, case: Case) -> Iterator[Finding]:
                 if message := _harm(command, wanted, present):
                     advice = _("Leave the torch family out of this line, and add --no-deps for a package that pins it.")
                     level = "warning" if _may_be_held(command) else severity
-                    yield place.finding("install-replaces-torch", level, message, advice, layer="torch")
+                    yield found_at(place, level, message, advice)
                     present.setdefault(wanted.name, UNKNOWN_VERSION)
                     break
                 if _fetches(command, wanted, present):
@@ -94,8 +105,17 @@ def _gets_rocm_build(command: PipCommand, wanted: Requirement) -> bool:
     return (command.uv or exact) and any(map(_ROCM_SOURCE.search, command.values("--extra-index-url", "--find-links")))
 
 
-def old_index(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    for command in tutorial.commands:
+@rule("torch")
+def index_too_old(file: UserFile, case: Case) -> Findings:
+    """An install line uses an index that is too old for this machine.
+
+    A wheel has code only for the GPUs of its time. torch then sees the GPU, and fails at the first operation.
+
+    Repair: Use the index that `rocm-doctor pin` names.
+
+    Source: https://github.com/pytorch/pytorch/issues/147626
+    """
+    for command in file.commands:
         torch = next((wanted for wanted in command.wanted if wanted.requirement.name == "torch"), None)
         for url in command.values("--index-url", "--extra-index-url", "--find-links") if torch else ():
             if torch and (reason := _objection(url, torch.requirement, case)):
@@ -106,7 +126,7 @@ def old_index(tutorial: UserFile, case: Case) -> Iterator[Finding]:
                 commands = [shell("pip", "install", *best.requirements, option, source)] if best and source else []
                 advice = _("Keep a ROCm torch that works, or take the build that `rocm-doctor pin` chooses.")
                 message = message.format(url=url, reason=reason)
-                yield torch.place.finding("index-too-old", "error", message, advice, *commands, layer="torch")
+                yield found_at(torch.place, "error", message, advice, *commands)
 
 
 def _objection(url: str, wanted: Requirement, case: Case) -> str | None:
@@ -120,20 +140,28 @@ def _objection(url: str, wanted: Requirement, case: Case) -> str | None:
     return allowed[0].objections[0] if allowed and allowed[0].objections else None
 
 
-def unquoted_requirements(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    for command in tutorial.commands:
+@rule("libraries")
+def unquoted_requirement(file: UserFile, case: Case) -> Findings:
+    for command in file.commands:
         if command.unquoted:
             message = _("The shell takes the < or > of {requirements} for a redirection, so pip never sees the limit.")
             message = message.format(requirements=", ".join(command.unquoted))
             advice = _("Write {quoted}").format(quoted=" ".join(f'"{text}"' for text in command.unquoted))
-            yield command.place.finding("unquoted-requirement", "warning", message, advice)
+            yield found_at(command.place, "warning", message, advice)
 
 
-def uv_uninstall_yes(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    for command in tutorial.commands:
+@rule("libraries")
+def uv_uninstall_yes(file: UserFile, case: Case) -> Findings:
+    """uv pip uninstall is given -y.
+
+    uv never asks. Before 0.11.8 it refuses the flag and removes nothing, while a notebook carries on with the next
+    line.
+
+    Repair: Remove -y.
+
+    Source: https://github.com/astral-sh/uv/pull/19082
+    """
+    for command in file.commands:
         if command.uv and command.verb == "uninstall" and command.has("--yes"):
             message = _("uv before 0.11.8 refuses -y and uninstalls nothing; later releases ignore it.")
-            yield command.place.finding("uv-uninstall-yes", "warning", message, _("Remove -y."))
-
-
-RULES = (replaced_torch, old_index, unquoted_requirements, uv_uninstall_yes)
+            yield found_at(command.place, "warning", message, _("Remove -y."))

@@ -1,16 +1,16 @@
 """What a tutorial's training code asks of the libraries, the model and the GPU."""
 
 import re
-from collections.abc import Iterator
 from difflib import get_close_matches
 
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.removed_arguments import Removal, removal
 from rocm_doctor.core.facts.user_file import Dotted, Setting, UserFile
-from rocm_doctor.core.findings import Finding, Severity
+from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.versions import numbers, satisfies
 from rocm_doctor.recipes.trainer.protocol import TEXT_PROJECTIONS
+from rocm_doctor.rules.base import Findings, found_at, rule
 from rocm_doctor.wheels.choice.ranking import best_build, has_bitsandbytes_library, hip_of
 
 _PROJECTIONS = [
@@ -26,32 +26,52 @@ _GEMMA4_ID = re.compile(r"google/gemma-?4(-e?[0-9]+b)?(-(it|pt|instruct|chat|bas
 _WITH_TOWERS = re.compile(r"gemma[-_]?4(?![0-9b]|-12b|unified)", re.IGNORECASE)
 
 
-def _uses_gemma4(tutorial: UserFile, kind: re.Pattern[str] = _GEMMA4) -> bool:
-    return any(kind.search(text) for text, _place in (*tutorial.strings, *tutorial.calls))
+def _uses_gemma4(file: UserFile, kind: re.Pattern[str] = _GEMMA4) -> bool:
+    return any(kind.search(text) for text, _place in (*file.strings, *file.calls))
 
 
-def unread_code(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    for error, place in tutorial.unread:
+@rule("libraries")
+def code_not_read(file: UserFile, case: Case) -> Findings:
+    """Part of a file could not be read as Python.
+
+    The doctor parses code with its own Python. Code with a syntax error, or with newer syntax, is checked only for
+    its install lines.
+
+    Repair: Correct the line, or install the doctor on a newer Python.
+
+    Source: Python's ast module
+    """
+    for error, place in file.unread:
         message = _("This code does not parse, so only its install lines were checked: {error}").format(error=error)
         advice = _("Correct it, or run the doctor on a Python as new as the one that the code is for.")
-        yield place.finding("code-not-read", "warning", message, advice)
+        yield found_at(place, "warning", message, advice)
 
 
-def removed_arguments(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    for setting in tutorial.settings:
+@rule("libraries")
+def trainer_api_changed(file: UserFile, case: Case) -> Findings:
+    """The script was written for another release of the trainer.
+
+    transformers and trl rename and remove arguments often, and tutorials are seldom updated.
+
+    Repair: Run `rocm-doctor check FILE` on the script or notebook: it lists each removed argument with its
+    replacement.
+
+    Source: https://github.com/vllm-project/semantic-router/issues/3925
+    """
+    for setting in file.settings:
         removed = removal(setting.callee, setting.name)
-        if removed and (verdict := _verdict(removed, tutorial, case)):
+        if removed and (verdict := _verdict(removed, file, case)):
             severity, consequence = verdict
             message = _("{package} {since} removed {argument} from {callee}.")
             message = f"{message.format(callee=setting.callee, **removed._asdict())} {consequence}"
-            yield setting.place.finding("trainer-api-changed", severity, message, removed.advice)
+            yield found_at(setting.place, severity, message, removed.advice)
 
 
-def _verdict(removed: Removal, tutorial: UserFile, case: Case) -> tuple[Severity, str] | None:
+def _verdict(removed: Removal, file: UserFile, case: Case) -> tuple[Severity, str] | None:
     """By the version that will be there once the tutorial's own install lines have run."""
     package = case.packages.get(removed.package)
     version = package.version if package else None
-    for command in tutorial.commands:
+    for command in file.commands:
         for wanted, _place in command.wanted if command.verb == "install" else ():
             if wanted.name != removed.package:
                 continue
@@ -70,10 +90,11 @@ def _verdict(removed: Removal, tutorial: UserFile, case: Case) -> tuple[Severity
     return "info", _("The installed {version} still takes it.").format(version=version)
 
 
-def unknown_models(tutorial: UserFile, case: Case) -> Iterator[Finding]:
+@rule("model")
+def unknown_model(file: UserFile, case: Case) -> Findings:
     real_ids = case.tables.mistaken_ids
     known = {name.lower(): name for real, model in case.tables.models.items() for name in (real, *model.aliases)}
-    for text, place in tutorial.strings:
+    for text, place in file.strings:
         severity: Severity = "error"
         if real := real_ids.get(text.lower()):
             message = _("There is no model {model} on the hub.")
@@ -84,15 +105,25 @@ def unknown_models(tutorial: UserFile, case: Case) -> Iterator[Finding]:
         else:
             continue
         advice = _("The nearest real id is {model}.").format(model=real)
-        yield place.finding("unknown-model", severity, message.format(model=text), advice, layer="model")
+        yield found_at(place, severity, message.format(model=text), advice)
 
 
-def lora_targets(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    text_only = any(name.startswith("Gemma4ForCausalLM") for name, _place in tutorial.calls)
-    for setting in tutorial.settings if _uses_gemma4(tutorial, _WITH_TOWERS) and not text_only else ():
+@rule("libraries")
+def peft_gemma4_target(file: UserFile, case: Case) -> Findings:
+    """The LoRA targets hit Gemma 4's vision and audio towers.
+
+    Names such as q_proj also match wrapped layers of the towers, which peft refuses. q_proj.linear matches only the
+    towers, so nothing is learnt from text. all-linear adds adapters there that never get a gradient.
+
+    Repair: Use target_modules=r"(?!.*(vision|audio)).*\\.(q_proj|k_proj|v_proj|o_proj|gate_proj|up_proj|down_proj)"
+
+    Source: https://github.com/unslothai/unsloth/pull/4807
+    """
+    text_only = any(name.startswith("Gemma4ForCausalLM") for name, _place in file.calls)
+    for setting in file.settings if _uses_gemma4(file, _WITH_TOWERS) and not text_only else ():
         if (setting.callee, setting.name) == ("LoraConfig", "target_modules") and (verdict := _target_fault(setting)):
             advice = _("Aim at the language model alone:")
-            yield setting.place.finding("peft-gemma4-target", *verdict, advice, f'target_modules=r"{TEXT_PROJECTIONS}"')
+            yield found_at(setting.place, *verdict, advice, f'target_modules=r"{TEXT_PROJECTIONS}"')
 
 
 def _target_fault(setting: Setting) -> tuple[Severity, str] | None:
@@ -129,35 +160,56 @@ def _selects(targets: object, layer: str) -> bool:
         return False
 
 
-def classification_head(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    for name, place in tutorial.calls if _uses_gemma4(tutorial) else ():
+@rule("model")
+def gemma4_classification_head(file: UserFile, case: Case) -> Findings:
+    """Gemma 4 has no class for sequence classification.
+
+    AutoModelForSequenceClassification refuses Gemma 4's configuration in transformers 5.27.1 and earlier.
+
+    Repair: Load it with AutoModelForCausalLM and train it to answer with the label, as `rocm-doctor smoke` does.
+
+    Source: provoked with transformers 5.27.1
+    """
+    for name, place in file.calls if _uses_gemma4(file) else ():
         if re.search(r"(AutoModel|Gemma4\w*)ForSequenceClassification\.from_", name):
             message = _("transformers has no class for sequence classification with Gemma 4.")
             advice = _("Load it with AutoModelForCausalLM and train it to answer with the label.")
-            yield place.finding("gemma4-classification-head", "error", message, advice, layer="model")
+            yield found_at(place, "error", message, advice)
 
 
-def reentrant_checkpointing(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    for setting in tutorial.settings if _uses_gemma4(tutorial) else ():
+@rule("model")
+def reentrant_checkpointing(file: UserFile, case: Case) -> Findings:
+    """Reentrant checkpointing gives Gemma 4 wrong gradients.
+
+    Gemma 4's later layers reuse the keys and values of earlier ones, and reentrant checkpointing loses that path.
+    Training looks normal, with gradients that are off by 25 to 30% on a small model.
+
+    Repair: Set use_reentrant=False, which is the default.
+
+    Source: measured with transformers 5.5.2 and 5.27.1
+    """
+    for setting in file.settings if _uses_gemma4(file) else ():
         if setting.name == "use_reentrant" and setting.value is True:
             message = _("Reentrant checkpointing gives Gemma 4 wrong gradients, without any error.")
             advice = _("Set use_reentrant to False.")
-            yield setting.place.finding("reentrant-checkpointing", "error", message, advice, layer="model")
+            yield found_at(setting.place, "error", message, advice)
 
 
-def bf16_without_hardware(tutorial: UserFile, case: Case) -> Iterator[Finding]:
+@rule("libraries")
+def bf16_emulated(file: UserFile, case: Case) -> Findings:
     lacking = next((gpu for gpu in case.training_gpus if gpu.bf16 is False), None)
-    for setting in tutorial.settings if lacking else ():
+    for setting in file.settings if lacking else ():
         text = setting.value.name if isinstance(setting.value, Dotted) else str(setting.value)
         switched_on = setting.name == "bf16" and (setting.value is True or "is_bf" in text)
         if lacking and (switched_on or (setting.name.endswith("dtype") and text.endswith("bfloat16"))):
             message = _("{gpu} has no bf16 in hardware, though torch says it has: it is slow there, and can crash.")
             advice = _("Use fp32, or fp16 with bf16=False.")
-            yield setting.place.finding("bf16-emulated", "warning", message.format(gpu=lacking.label), advice)
+            yield found_at(setting.place, "warning", message.format(gpu=lacking.label), advice)
 
 
-def quantization_without_library(tutorial: UserFile, case: Case) -> Iterator[Finding]:
-    asking = [s for s in tutorial.settings if s.name in ("load_in_4bit", "load_in_8bit") and s.value is True]
+@rule("libraries")
+def bnb_rocm_binary(file: UserFile, case: Case) -> Findings:
+    asking = [s for s in file.settings if s.name in ("load_in_4bit", "load_in_8bit") and s.value is True]
     torch = case.snapshot.torch
     hip = torch.hip if torch else None
     if asking and not hip and (best := best_build(case)):
@@ -169,11 +221,5 @@ def quantization_without_library(tutorial: UserFile, case: Case) -> Iterator[Fin
         if gpu.known and gpu.runs_as and not has_bitsandbytes_library(case.tables, hip, [gpu.runs_as]):
             message = _("No release of bitsandbytes has code for {gpu} under HIP {hip}.").format(gpu=gpu.label, hip=hip)
             advice = _("Train without quantization, with a smaller model if need be.")
-            yield from (setting.place.finding("bnb-rocm-binary", "error", message, advice) for setting in asking)
+            yield from (found_at(setting.place, "error", message, advice) for setting in asking)
             return
-
-
-RULES = (
-    unread_code, removed_arguments, unknown_models, lora_targets, classification_head, reentrant_checkpointing,
-    bf16_without_hardware, quantization_without_library,
-)  # fmt: skip

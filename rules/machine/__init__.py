@@ -1,6 +1,6 @@
-"""Rules that judge a machine and its interpreter."""
+"""Rules that judge a machine and its interpreter. Each takes a `Case`."""
 
-from rocm_doctor.rules.base import Rule
+from rocm_doctor.rules.base import Trait, rules_in
 from rocm_doctor.rules.machine import (
     bitsandbytes_rules,
     driver_rules,
@@ -16,7 +16,7 @@ from rocm_doctor.rules.machine import (
     trap_rules,
 )
 
-AREAS = (
+RULES = rules_in(
     gpu_rules,
     driver_rules,
     runtime_rules,
@@ -30,4 +30,7 @@ AREAS = (
     trap_rules,
     guard_rules,
 )
-RULES = tuple(value for area in AREAS for value in vars(area).values() if isinstance(value, Rule))
+
+
+def having(trait: Trait) -> set[str]:
+    return {rule.id for rule in RULES if trait in rule.traits}

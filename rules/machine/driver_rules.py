@@ -26,7 +26,7 @@ from rocm_doctor.wheels.choice.ranking import WSL_BRIDGE_SINCE, WSL_DETECTED_SIN
 _DOCKER = "docker run --device=/dev/kfd --device=/dev/dri"
 
 
-@rule("driver", after=(*HAS_GPU, "gpu-unsupported"))
+@rule("driver", "gpu-only", after=(*HAS_GPU, "gpu-unsupported"))
 def amdgpu_not_loaded(case: Case) -> Findings:
     """There is an AMD GPU, but the amdgpu driver does not run it.
 
@@ -65,7 +65,7 @@ def amdgpu_not_loaded(case: Case) -> Findings:
     yield found("error", message, [state, *driver.blocked_by, *(f"driver: {name}" for name in others)], fix)
 
 
-@rule("driver", after=HAS_DRIVER)
+@rule("driver", "gpu-only", after=HAS_DRIVER)
 def kfd_not_passed(case: Case) -> Findings:
     """/dev/kfd, or the GPU's render node, is missing.
 
@@ -109,7 +109,7 @@ def _grant_access(case: Case) -> Fix:
     )
 
 
-@rule("driver", after=(*HAS_DRIVER, "kfd-not-passed"))
+@rule("driver", "gpu-only", after=(*HAS_DRIVER, "kfd-not-passed"))
 def kfd_permission(case: Case) -> Findings:
     """You may not open /dev/kfd or the GPU's render node.
 
@@ -131,7 +131,7 @@ def kfd_permission(case: Case) -> Findings:
         yield found("error", message, [group], _grant_access(case))
 
 
-@rule("driver", after=(*HAS_DRIVER, "kfd-not-passed", "kfd-permission"))
+@rule("driver", "gpu-only", after=(*HAS_DRIVER, "kfd-not-passed", "kfd-permission"))
 def kfd_bad_state(case: Case) -> Findings:
     """/dev/kfd exists and is permitted, but does not work.
 
@@ -189,7 +189,7 @@ def driver_mismatch(case: Case) -> Findings:
         )
 
 
-@rule("driver", after=(*ROCM_TORCH, "amdgpu-not-loaded"))
+@rule("driver", "gpu-only", after=(*ROCM_TORCH, "amdgpu-not-loaded"))
 def strix_halo_stack(case: Case) -> Findings:
     """The kernel and ROCm disagree about Strix Halo (gfx1151).
 
@@ -219,7 +219,7 @@ def strix_halo_stack(case: Case) -> Findings:
         yield found(severity, message.format(**names), [f"Linux {kernel}", f"torch {torch.version}"], fix)
 
 
-@rule("driver", after=HAS_GPU)
+@rule("driver", "gpu-only", after=HAS_GPU)
 def wsl_runtime(case: Case) -> Findings:
     """The path from WSL2 to the GPU is broken.
 

@@ -8,7 +8,7 @@ from rocm_doctor.rules.machine.helpers import GPU_OPENS, HAS_GPU, labels, need_h
 from rocm_doctor.rules.machine.kernel_rules import has_kernels
 
 
-@rule("gpu")
+@rule("gpu", "gpu-only")
 def no_amd_gpu(case: Case) -> Findings:
     """No AMD GPU was found.
 
@@ -37,7 +37,7 @@ def no_amd_gpu(case: Case) -> Findings:
         yield found("error", message, [_("No GPU with AMD's vendor id 1002 is in /sys/bus/pci/devices.")], fix)
 
 
-@rule("gpu", after=HAS_GPU)
+@rule("gpu", "gpu-only", after=HAS_GPU)
 def gpu_unsupported(case: Case) -> Findings:
     """The GPU has no usable build of torch, or trains wrongly.
 
@@ -67,7 +67,7 @@ def gpu_unsupported(case: Case) -> Findings:
         raise Skip(_("no GPU target is known; name one with --gpu"))
 
 
-@rule("gpu", after=GPU_OPENS)
+@rule("gpu", "gpu-only", after=GPU_OPENS)
 def visible_devices(case: Case) -> Findings:
     """The device masks hide every GPU, or more than they name.
 
@@ -107,7 +107,7 @@ def _items(mask: str) -> list[str]:
     return list(dict.fromkeys(mask.replace(",", " ").split()))
 
 
-@rule("gpu", after=(*GPU_OPENS, "visible-devices"))
+@rule("gpu", "gpu-only", after=(*GPU_OPENS, "visible-devices"))
 def igpu_selected(case: Case) -> Findings:
     """An integrated GPU is in use beside a real card.
 

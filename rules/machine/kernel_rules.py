@@ -130,7 +130,7 @@ def _judge_override(case: Case, gpu: Device, name: str) -> Finding | None:
     return None
 
 
-@rule("torch", after=(*HAS_GPU, "gpu-unsupported"))
+@rule("torch", "gpu-only", after=(*HAS_GPU, "gpu-unsupported"))
 def gfx_override_harmful(case: Case) -> Findings:
     """HSA_OVERRIDE_GFX_VERSION is malformed, or points at the wrong kernels.
 
@@ -160,7 +160,7 @@ def _add_kernels(case: Case, gpu: Device) -> Fix:
     return replace_torch(case)
 
 
-@rule("torch", after=(*ROCM_TORCH, "gfx-override-harmful"))
+@rule("torch", "gpu-only", after=(*ROCM_TORCH, "gfx-override-harmful"))
 def gfx_not_in_build(case: Case) -> Findings:
     """torch has no kernels for a GPU in use.
 

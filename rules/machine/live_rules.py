@@ -1,5 +1,7 @@
 """What the live probes found, and which precisions are fit for training."""
 
+from packaging.utils import canonicalize_name
+
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.snapshot import Trial
 from rocm_doctor.core.facts.torch_family import COMPANIONS
@@ -79,7 +81,7 @@ def _need_trials(case: Case, *kinds: str) -> None:
         raise Skip(_("nothing could be run on the GPU"))
 
 
-@rule("libraries", after=(*TORCH_LOADS, *_LIBRARIES_FIT))
+@rule("libraries", "momentary", after=(*TORCH_LOADS, *_LIBRARIES_FIT))
 def import_failed(case: Case) -> Findings:
     """A library of the stack cannot be imported, for no cause found by another rule.
 
@@ -93,7 +95,7 @@ def import_failed(case: Case) -> Findings:
     need_live(case)
     failed = failures(case, "import")
     for trial in {trial.detail: trial for trial in reversed(failed)}.values():
-        module, culprit = trial.subject.split(":")[0], case.packages.get(trial.culprit.replace("_", "-").lower())
+        module, culprit = trial.subject.split(":")[0], case.packages.get(canonicalize_name(trial.culprit))
         fix = manual(
             _("Read the whole traceback."),
             shell(case.snapshot.python.executable, "-X", "faulthandler", "-c", f"import {module}"),
@@ -109,10 +111,11 @@ def import_failed(case: Case) -> Findings:
             _("`import {module}` does not work.").format(module=module),
             [describe(trial)],
             fix,
+            subject=[module],
         )
 
 
-@rule("torch", after=GPU_WORKS)
+@rule("torch", "gpu-only", "momentary", after=GPU_WORKS)
 def hipblaslt_fault(case: Case) -> Findings:
     """hipBLASLt fails, or is forced on a GPU that it does not support.
 
@@ -137,7 +140,7 @@ def hipblaslt_fault(case: Case) -> Findings:
         yield found("warning", message, [variable(case, name) for name in forced], unset(*forced))
 
 
-@rule("torch", after=(*GPU_WORKS, "hipblaslt-fault"))
+@rule("torch", "gpu-only", "momentary", after=(*GPU_WORKS, "hipblaslt-fault"))
 def gpu_compute_failed(case: Case) -> Findings:
     """torch sees no GPU, or its plain fp32 work on the GPU crashes, hangs or is wrong.
 
@@ -208,7 +211,7 @@ def bf16_emulated(case: Case) -> Findings:
         raise Skip(_("{gpu} is not in the tables").format(gpu=labels(unknown)))
 
 
-@rule("torch", after=(*GPU_WORKS, "hipblaslt-fault", "gpu-compute-failed"))
+@rule("torch", "gpu-only", "momentary", after=(*GPU_WORKS, "hipblaslt-fault", "gpu-compute-failed"))
 def nan_precision(case: Case) -> Findings:
     """Half precision gives NaN or wrong numbers.
 
@@ -229,10 +232,11 @@ def nan_precision(case: Case) -> Findings:
                 message,
                 [*map(describe, failed[:6]), *asking],
                 _train_in_another(case, precision),
+                subject=[precision],
             )
 
 
-@rule("torch", after=(*GPU_WORKS, "gpu-compute-failed"))
+@rule("torch", "momentary", after=(*GPU_WORKS, "gpu-compute-failed"))
 def rccl_ipc(case: Case) -> Findings:
     """The GPUs cannot exchange data.
 

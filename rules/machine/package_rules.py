@@ -79,9 +79,8 @@ def _report(faults: list[Unmet], message: str, mild: Severity = "warning", model
             dict.fromkeys(f"{f.needed.name} {f.have.version}" if f.have else f.needed.name for f in faults)
         )
         severity = "error" if any(fault.fatal for fault in faults) else mild
-        yield found(
-            severity, message.format(names=names, model=model), [fault.evidence for fault in faults], _install(faults)
-        )
+        evidence, subject = [fault.evidence for fault in faults], [fault.needed.name for fault in faults]
+        yield found(severity, message.format(names=names, model=model), evidence, _install(faults), subject)
 
 
 def _need_comparable(case: Case, name: str) -> None:
@@ -115,7 +114,7 @@ def python_too_old(case: Case) -> Findings:
         )
 
 
-@rule("libraries", after=PYTHON)
+@rule("libraries", "momentary", "any-package", after=PYTHON)
 def package_missing(case: Case) -> Findings:
     """A package that training needs is not installed.
 
@@ -163,7 +162,7 @@ def hub_too_old(case: Case) -> Findings:
     return _report(faults, _("Older than required: {names}."))
 
 
-@rule("libraries", after=PYTHON)
+@rule("libraries", "momentary", "any-package", after=PYTHON)
 def package_too_old(case: Case) -> Findings:
     """A package is older than the recipe or one of its libraries needs.
 
@@ -187,7 +186,7 @@ def package_too_old(case: Case) -> Findings:
             yield found(severity, message.format(name=name, version=have.version), [have.info], fix)
 
 
-@rule("libraries", after=(*PYTHON, "transformers-too-old"))
+@rule("libraries", "any-package", after=(*PYTHON, "transformers-too-old"))
 def package_conflict(case: Case) -> Findings:
     """A package is newer than one of the training libraries accepts.
 

@@ -57,7 +57,7 @@ def _smaller_model(case: Case, needs: Fit) -> Fix:
     )
 
 
-@rule("model")
+@rule("model", "momentary")
 def unknown_model(case: Case) -> Findings:
     """The model id does not exist.
 
@@ -110,7 +110,7 @@ def apu_memory_limit(case: Case) -> Findings:
             )
 
 
-@rule("model", after=(*HAS_DRIVER, "gpu-unsupported"))
+@rule("model", "gpu-only", "momentary", after=(*HAS_DRIVER, "gpu-unsupported"))
 def gpu_oom(case: Case) -> Findings:
     """The model does not fit in the GPU's memory.
 
@@ -130,7 +130,7 @@ def gpu_oom(case: Case) -> Findings:
         yield found(_shortfall(case, needs.vram_bytes, memory, "info"), message, [], _smaller_model(case, needs))
 
 
-@rule("gpu", after=HAS_DRIVER)
+@rule("gpu", "momentary", after=HAS_DRIVER)
 def gpu_busy(case: Case) -> Findings:
     """Other processes hold the GPU's memory.
 
@@ -158,7 +158,7 @@ def gpu_busy(case: Case) -> Findings:
             )
 
 
-@rule("model")
+@rule("model", "momentary")
 def host_oom(case: Case) -> Findings:
     """There is too little RAM, or the container may use too little of it.
 
@@ -195,7 +195,7 @@ def host_oom(case: Case) -> Findings:
         )
 
 
-@rule("model", after=HAS_GPU)
+@rule("model", "momentary", after=HAS_GPU)
 def shm_too_small(case: Case) -> Findings:
     """/dev/shm is too small.
 
@@ -223,7 +223,7 @@ def shm_too_small(case: Case) -> Findings:
         yield found("warning", message, [f"/dev/shm: {shm}"], manual(summary, command))
 
 
-@rule("model")
+@rule("model", "momentary")
 def disk_full(case: Case) -> Findings:
     """There is no room for the model's weights.
 

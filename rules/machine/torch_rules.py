@@ -51,7 +51,7 @@ def _wrong_build(case: Case, backend: str, message: str) -> Findings:
         yield found("error", message.format(version=torch.version), evidence, replace_torch(case, consent=in_use))
 
 
-@rule("torch", after=(*HAS_GPU, "gpu-unsupported", "torch-missing"))
+@rule("torch", "gpu-only", after=(*HAS_GPU, "gpu-unsupported", "torch-missing"))
 def torch_cuda_build(case: Case) -> Findings:
     """torch is built for NVIDIA GPUs.
 
@@ -65,7 +65,7 @@ def torch_cuda_build(case: Case) -> Findings:
     return _wrong_build(case, "cuda", _("torch {version} is built for NVIDIA GPUs, and cannot use an AMD one."))
 
 
-@rule("torch", after=(*HAS_GPU, "gpu-unsupported", "torch-missing"))
+@rule("torch", "gpu-only", after=(*HAS_GPU, "gpu-unsupported", "torch-missing"))
 def torch_cpu_build(case: Case) -> Findings:
     """torch is built for the CPU only.
 
@@ -153,7 +153,7 @@ def _remedy(case: Case, issue: KnownIssue) -> Fix:
     return set_variables(_(issue.advice), **rest)
 
 
-@rule("torch", after=(*ROCM_TORCH, "gfx-not-in-build"))
+@rule("torch", "gpu-only", "momentary", after=(*ROCM_TORCH, "gfx-not-in-build"))
 def known_issue(case: Case) -> Findings:
     """This build is known to misbehave on this GPU, or with this setting.
 

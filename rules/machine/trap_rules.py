@@ -56,7 +56,11 @@ def package_shadowed(case: Case) -> Findings:
                 _("Delete the record that is out of date."), shell("rm", "-r", f"{stale[0].location}/{stale[0].info}")
             )
             yield found(
-                "warning", _("{name} is recorded twice, with different versions.").format(name=name), evidence, fix
+                "warning",
+                _("{name} is recorded twice, with different versions.").format(name=name),
+                evidence,
+                fix,
+                [name],
             )
         # An environment that overrides what it inherits does so on purpose.
         elif (
@@ -70,7 +74,11 @@ def package_shadowed(case: Case) -> Findings:
                 fix = manual(_("Take {folder} out of PYTHONPATH.").format(folder=first.location))
             message = _("{name} {version} hides the environment's own {hidden}.")
             yield found(
-                "warning", message.format(name=name, version=first.version, hidden=others[0].version), evidence, fix
+                "warning",
+                message.format(name=name, version=first.version, hidden=others[0].version),
+                evidence,
+                fix,
+                [name],
             )
 
 
@@ -94,7 +102,7 @@ def unquoted_requirement(case: Case) -> Findings:
         yield found("info", message, files, fix)
 
 
-@rule("libraries")
+@rule("libraries", "background")
 def pip_elsewhere(case: Case) -> Findings:
     """`pip` belongs to another interpreter.
 
@@ -204,7 +212,7 @@ def llamafactory_conflict(case: Case) -> Findings:
         yield found("warning", message, [fault.evidence for fault in faults], fix)
 
 
-@rule("rocm", after=RIGHT_TORCH)
+@rule("rocm", "background", after=RIGHT_TORCH)
 def build_toolchain(case: Case) -> Findings:
     """The tools for compiling extensions are missing, or do not match torch.
 

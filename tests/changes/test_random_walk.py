@@ -114,9 +114,6 @@ class Walk:
         before = disagreements(self.env)
         work()
         self.excused |= disagreements(self.env) - before
-        # Files of a half-moved package stay in a folder that the user has since installed into.
-        owned = {line.partition("/")[0] for file in self.env.site.glob("*/RECORD") for line in file.read_text().split()}
-        self.excused |= {found for found in before if found[0] == "unlisted" and found[1].partition("/")[0] in owned}
         self.once_unmet |= unmet_requirements(self.env)
         self.earlier.clear()
 
@@ -173,10 +170,13 @@ class Walk:
 
     # What we do.
 
+    def contents(self):
+        return contents(self.env.folder, *self.states.rglob("kept"), *self.states.rglob("displaced"))
+
     def by_us(self, work):
-        before = contents(self.env.folder, self.states)
+        before = self.contents()
         result = work()
-        after = contents(self.env.folder, self.states)
+        after = self.contents()
         self.ours |= after.keys() - before.keys()
         assert [before[data] for data in before.keys() - self.ours - after.keys()] == [], "the user's, and now lost"
         new = disagreements(self.env) - self.excused
@@ -225,9 +225,9 @@ class Walk:
         mode = self.random.choice([(), (), ("--force",), ("--keep-later",)])
         preview = self.without_consent("undo", *chosen, *mode).json
         result = self.command(*words, *mode).json
-        if "--keep-later" in result.get("error", ""):
+        if offered := [(option,) for option in ("--force", "--keep-later") if option in result.get("error", "")]:
             assert tree(self.env.folder) == before
-            mode = self.random.choice([("--force",), ("--keep-later",)])
+            mode = self.random.choice(offered)
             preview, result = self.without_consent("undo", *chosen, *mode).json, self.command(*words, *mode).json
             assert result.get("undone"), "the way that we printed leads nowhere"
         if not result.get("undone"):

@@ -28,6 +28,7 @@ FAULT = "Memory access fault by GPU node-2 (Agent handle: 0x55aa) on address 0x7
 
 FIRST_CAUSES = {
     "guard-refused": [
+        "error: File not found: `venv/rocm-doctor-constraints.txt`",
         "    The user requested torch==2.16.0\n    The user requested (constraint) torch==2.13.0+rocm7.2",
         "error: No solution found when resolving dependencies\n"
         "  cause: you require triton<0, which does not allow any versions",

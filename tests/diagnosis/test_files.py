@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.findings import Location
-from rocm_doctor.diagnosis.files import check_files
+from rocm_doctor.diagnosis.files.checking import check_files
 from rocm_doctor.diagnosis.finding_pages import pages
 from rocm_doctor.recipes.trainer.protocol import TEXT_PROJECTIONS
 from tests.support.machines import HEALTHY, diagnosis_of, gpu, machine, package

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import transaction
-from rocm_doctor.environment.child import startup_hook
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.in_target import startup_hook
 from tests.support.stand_ins import tree
 
 PATH, OVERRIDE = "LD_LIBRARY_PATH", "HSA_OVERRIDE_GFX_VERSION"

@@ -1,5 +1,6 @@
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -192,14 +193,14 @@ def test_a_gpu_name_that_is_no_target_is_refused(tmp_path):
         take_snapshot(Host({}, tmp_path), None, ["mi300x"])
 
 
-def test_the_interpreter_is_chosen_in_the_documented_order(tmp_path):
+def test_the_interpreter_is_chosen_in_the_documented_order(tmp_path, monkeypatch):
     write(tmp_path, {f"{prefix}/bin/python3": "" for prefix in ("v", "c", ".venv", "usr")})
     (tmp_path / "usr/bin/python3").chmod(0o755)
     env = {"VIRTUAL_ENV": "/v", "CONDA_PREFIX": "/c", "PATH": "/usr/bin"}
-    kernel = {"proc/self/stat": "9 (a) b) S 7 1", "proc/7/cmdline": "/k/bin/python\0-m\0ipykernel_launcher\0"}
-    write(tmp_path, kernel)
+    kernels = [SimpleNamespace(cmdline=lambda: ["/k/bin/python", "-m", "ipykernel_launcher"])]
+    monkeypatch.setattr("psutil.Process.parents", lambda _process: kernels)
     origins = []
-    for step in (lambda: shutil.rmtree(tmp_path / "proc"), lambda: env.pop("VIRTUAL_ENV"), lambda: env.pop("CONDA_PREFIX"),
+    for step in (kernels.clear, lambda: env.pop("VIRTUAL_ENV"), lambda: env.pop("CONDA_PREFIX"),
                  lambda: shutil.rmtree(tmp_path / ".venv"), lambda: None):  # fmt: skip
         origins.append(find_target(FolderHost(tmp_path, env), None)[1])
         step()

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from rocm_doctor.core.text import shell
-from rocm_doctor.environment.tasks import OFFLINE, QUIET
 from rocm_doctor.proof.smoke_plan import SmokeOptions, plan_smoke
 from rocm_doctor.proof.smoke_run import run_smoke
+from rocm_doctor.proof.trainer_task import OFFLINE, QUIET
 from tests.support.machines import diagnosis_of, machine, package
 
 HERE = Path(__file__).parent

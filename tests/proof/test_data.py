@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.recipe import load_recipe
-from rocm_doctor.environment.tasks import Target
+from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.proof.inputs import row_files as reading
 from rocm_doctor.proof.inputs.rows import Table, TrainingRow, split_tables
 from rocm_doctor.proof.inputs.sentences import built_in
 from rocm_doctor.proof.smoke_plan import SmokeOptions
+from rocm_doctor.proof.trainer_task import Trainer
 from tests.proof.support import FIXTURES, write_files
 
 ROWS = [[f"第{number}句, “naïve”; 00{number}", ("好", "None", "NA")[number % 3]] for number in range(60)]
@@ -37,7 +38,7 @@ def load(warm_python, tmp_path):
     def read(name, content):
         path, target = (
             write_files(tmp_path, {name: content}) / name,
-            Target(str(warm_python), os.environ, lambda _: None),
+            Trainer(TaskRunner(str(warm_python), os.environ), lambda _: None),
         )
         return reading.load_rows(load_recipe("gemma4-tiny"), path, SmokeOptions(data=path), target)
 

@@ -6,7 +6,7 @@ import socket
 import sys
 
 address, python, *argv = sys.argv[1:]
-if argv[1] == "fetch":  # The hub libraries read their variables when they are imported.
+if argv[1].endswith("fetch"):  # The hub libraries read their variables when they are imported.
     os.execv(python, [python, *argv])
 with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
     server.connect(address)

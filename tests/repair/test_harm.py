@@ -71,7 +71,10 @@ def live_fix(env, *words):
 
 def importable(environment, tmp_path):
     """All but datasets, with the names that the live probes ask for."""
-    wheels = [module("transformers", "5.20.0", "AutoModelForCausalLM = 1"), module("trl", "1.20.0", "SFTTrainer = 1")]
+    wheels = [
+        module("transformers", "5.20.0", "AutoModelForCausalLM = Trainer = 1"),
+        module("trl", "1.20.0", "SFTTrainer = 1"),
+    ]
     return install(environment(*ROCM_TORCH, *NO_DATASETS), tmp_path, *wheels)
 
 
@@ -123,7 +126,9 @@ def test_h1_a_bystander_that_stops_importing_rolls_the_fix_back(environment, tmp
     env = importable(environment, tmp_path).add("datasets==5.2.0")
     check = "import huggingface_hub as hub; assert hub.__version__ < '2', 'no HfFolder'"
     install(env, tmp_path, module("webui", "4.0", check, "huggingface-hub"))
-    install(env, tmp_path, module("transformers", "5.27.1", "AutoModelForCausalLM = 1", "huggingface-hub>=2.4"))
+    install(
+        env, tmp_path, module("transformers", "5.27.1", "AutoModelForCausalLM = Trainer = 1", "huggingface-hub>=2.4")
+    )
     before = tree(env.folder)
     run = live_fix(env, "--yes")
     assert "`import webui` worked before" in run.out and tree(env.folder) == before
@@ -183,7 +188,7 @@ def test_h4_undo_keeps_what_a_later_installation_needs(environment, tmp_path):
     env.fix("--yes", "--index-url", index)
     install(env, tmp_path, Wheel("ipython", "9.0", ("pygments>=2",)))
     preview = env.run("undo").out
-    assert "5.20.0 → 4.57.6" in preview and "pygments 2.0 stays: ipython 9.0 requires pygments>=2" in preview
+    assert "5.20.0 → 4.57.6" in preview and "pygments 2.0 stays as it is: ipython 9.0 requires pygments>=2" in preview
     assert env.run("undo", "--yes").status == 0
     assert "rich" not in env.versions() and env.pip("check").returncode == 0
 
@@ -512,3 +517,64 @@ def test_h11_the_command_to_go_ahead_can_be_run(environment, mirror, monkeypatch
     assert "s3cret" not in command
     subprocess.run(["sh", "-c", command.replace("rocm-doctor", f"{sys.executable} -m rocm_doctor", 1)], check=True)
     assert env.versions()["transformers"] == "5.20.0"
+
+
+def test_keep_later_never_uses_up_an_undo_that_takes_nothing_back(environment, tmp_path):
+    env = environment(*ROCM_TORCH, *OLD_STACK)
+    before = tree(env.folder)
+    env.fix("--yes")
+    install(env, tmp_path, Wheel("app", "1.0", ("transformers>=5",)))
+    assert "--keep-later" not in env.run("undo", "--yes").err
+    assert env.run("undo", "--yes", "--keep-later").status == 1
+    env.pip("uninstall", "--yes", "app")
+    (env.folder / ".lock").unlink()
+    assert env.run("undo", "--yes").status == 0 and tree(env.folder) == before
+
+
+def test_undo_names_a_package_that_was_uninstalled_since(environment):
+    env = environment(*ROCM_TORCH, *OLD_STACK)
+    env.fix("--yes")
+    env.pip("uninstall", "--yes", "transformers")
+    assert "transformers (uninstalled)" in env.run("undo", "--yes").err
+    run = env.run("undo", "--yes", "--keep-later")
+    assert "it is no longer installed" in run.out and "✓" not in run.out
+
+
+def test_undoing_the_guard_offers_to_lift_it_and_tells_the_shell(environment, monkeypatch):
+    env = environment(*ROCM_TORCH, *GOOD_STACK)
+    monkeypatch.setenv("UV_CONSTRAINT", Path(env.run("guard", "--yes", "--json").json["file"]).as_uri())
+    assert "unset UV_CONSTRAINT" in env.run("undo", "--yes").out
+    env.run("guard", "--yes")
+    with (env.folder / "bin/activate").open("a") as script:
+        script.write("export HF_HOME=/data\n")
+    assert "guard --off" in env.run("undo", "--yes").err
+
+
+def test_no_old_file_stays_among_those_installed_after_a_kill(environment):
+    env = environment(*ROCM_TORCH, *OLD_STACK)
+    for rename in range(200):
+        env.run("undo", "--yes")
+        assert killed_at(rename, *env.fix_words("--yes"))
+        if "transformers" not in env.versions():
+            break
+    assert (env.site / "transformers/v4.57.6").exists()
+    env.pip("install", "--no-deps", "transformers==5.5.2")
+    assert env.run("undo", "--yes", "--force").status == 0
+    assert [path.name for path in env.site.glob("transformers/v*")] == [f"v{env.versions()['transformers']}"]
+
+
+@pytest.mark.parametrize("file", ["uv.toml", "pyproject.toml"])
+def test_the_constraints_of_the_working_folder_are_obeyed_and_named(environment, monkeypatch, tmp_path, file):
+    env, table = environment(*ROCM_TORCH, *OLD_STACK), "[tool.uv]\n" * (file == "pyproject.toml")
+    (tmp_path / "project/notebooks").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "project/notebooks")
+    (tmp_path / "project" / file).write_text(f'{table}constraint-dependencies = ["transformers<5.10"]')
+    assert moved(env.fix("--dry-run", "--json"))["transformers"] == "5.5.2"
+    (tmp_path / "project" / file).write_text(f'{table}constraint-dependencies = ["transformers<5"]')
+    assert "Your constraints for pip or uv hold: transformers<5" in env.fix("--dry-run").err
+
+
+def test_a_plan_names_the_torch_that_it_installs_or_what_can_go_without_one(environment, world):
+    env = environment(*CUDA_TORCH, *OLD_STACK)
+    assert f"Install torch {ROCM} from {world.wheelhouse.as_uri()}" in " ".join(env.fix("--dry-run").out.split())
+    assert "fix --only transformers-too-old" in env.fix("--yes", "--torch-index", world.empty).err

@@ -1,11 +1,13 @@
 import msgspec
 
+from rocm_doctor.core.facts.snapshot import Trial
 from rocm_doctor.core.facts.tables import DATA
 from rocm_doctor.diagnosis.finding_pages import pages
 from rocm_doctor.diagnosis.report import judge
+from rocm_doctor.rules import files
 from rocm_doctor.rules.base import Rule, Skip, found
 from rocm_doctor.rules.machine import RULES
-from tests.support.machines import HEALTHY, diagnosis_of
+from tests.support.machines import HEALTHY, diagnosis_of, live, machine
 
 CASE = diagnosis_of(HEALTHY).case
 
@@ -56,6 +58,24 @@ def test_rules_have_unique_ids_known_prerequisites_and_pages():
     assert len(ids) == len(set(ids))
     assert {name for rule in RULES for name in rule.after} <= set(ids)
     described = [name for file in (DATA / "pages").iterdir() for name in msgspec.toml.decode(file.read_bytes())]
+    described += [rule.id for rule in files.RULES if rule.check.__doc__]
+    assert {rule.id for rule in files.RULES} <= pages().keys()
     assert len(pages()) == len(ids) + len(described), "an id has two pages"
     for page in pages().values():
         assert page.title and page.why and page.repair and page.source, page.id
+
+
+def test_a_layer_whose_import_failed_gets_no_tick_though_its_rule_was_hidden():
+    failed = live(Trial(kind="import", subject="peft", result="raised"))
+    case = diagnosis_of(machine(torch={"backend": "cpu", "hip": None}, live=failed)).case
+    layers = judge(case, ignore=["torch-cpu-build"]).layers
+    assert [layer.status for layer in layers if layer.id == "libraries"] == ["skipped"]
+
+
+def test_the_same_fault_is_known_by_its_subject_and_not_its_wording():
+    def missing(*names):
+        report = diagnosis_of(machine(without=names)).report
+        return next(finding for finding in report.findings if finding.id == "package-missing")
+
+    assert missing("peft", "trl").subject == ("peft", "trl")
+    assert missing("peft").is_same_fault(missing("peft", "trl")) and not missing("peft").is_same_fault(missing("trl"))

@@ -7,10 +7,10 @@ from rocm_doctor.core.errors import Cancelled
 from rocm_doctor.core.facts.scores import Scores
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB
+from rocm_doctor.proof.gates import Gate
 from rocm_doctor.proof.progress import SmokeProgress
 from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.repair.plan import Plan, PlannedFix
-from rocm_doctor.rules.runs.gate_rules import Gate
 from tests.support.machines import diagnosis_of, extension, gpu, machine, package
 
 CLOUD_IMAGE = machine(

@@ -16,11 +16,11 @@ from rocm_doctor.changes.actions.activation_scripts import activation_texts
 from rocm_doctor.core.facts.devices import MASKS
 from rocm_doctor.core.facts.machine_case import ALLOCATOR_VARIABLES
 from rocm_doctor.core.i18n import _
-from rocm_doctor.environment.child import startup_hook
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import read_pip_conf
 from rocm_doctor.environment.startup import GUARD_FILE, HOOK, SETTINGS_LINE, ListEdit, Startup, ValueFix
 from rocm_doctor.environment.variables import UV_CONSTRAINT, Variables
+from rocm_doctor.in_target import startup_hook
 
 _SEPARATORS = dict.fromkeys(startup_hook.LOADER_VARIABLES, ":") | dict.fromkeys(ALLOCATOR_VARIABLES, ",")
 _GUARD_HEADER = "# Written by `rocm-doctor guard`; `rocm-doctor guard --off` lifts it."

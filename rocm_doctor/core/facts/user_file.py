@@ -5,21 +5,12 @@ from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from rocm_doctor.core.findings import Finding, Fix, Layer, Location, Severity
-from rocm_doctor.core.i18n import _
+from rocm_doctor.core.findings import Location
 
 
 class Place(NamedTuple):
     location: Location
     text: str  # The line, as written.
-
-    def finding(
-        self, id: str, severity: Severity, message: str, advice: str, *commands: str, layer: Layer = "libraries"
-    ) -> Finding:
-        at = self.location
-        where = _("{file}, cell {cell}, line {line}") if at.cell else _("{file}, line {line}")
-        evidence = f"{where.format(file=at.file, cell=at.cell, line=at.line)}: {self.text.strip()[:200]}"
-        return Finding(id, severity, message, (evidence,), Fix("manual", advice, commands), layer, at)
 
 
 class Requested(NamedTuple):

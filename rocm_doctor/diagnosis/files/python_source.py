@@ -13,8 +13,8 @@ Entries = list[tuple[str, object, Place]]
 class PythonReader:
     """One reader serves all the cells of a notebook, which share their names."""
 
-    def __init__(self, tutorial: UserFile, on_command: Callable[[list[str], Place], None]) -> None:
-        self._tutorial, self._on_command = tutorial, on_command
+    def __init__(self, file: UserFile, on_command: Callable[[list[str], Place], None]) -> None:
+        self._file, self._on_command = file, on_command
         self._values: dict[str, object] = {}
         self._dictionaries: dict[str, Entries] = {}
         self._imported_as: dict[str, str] = {}
@@ -27,7 +27,7 @@ class PythonReader:
         for node in sorted(nodes, key=lambda node: (node.end_lineno, node.end_col_offset, isinstance(node, ast.stmt))):
             match node:
                 case ast.Constant(value=str(text)) if id(node) not in prose:
-                    self._tutorial.strings.append((text, place(node.lineno)))
+                    self._file.strings.append((text, place(node.lineno)))
                 case ast.ImportFrom(names=names):
                     self._imported_as |= {alias.asname: alias.name for alias in names if alias.asname}
                 case (
@@ -45,7 +45,7 @@ class PythonReader:
     def _call(self, node: ast.Call) -> None:
         name, place = self._name(node.func), self._place(node.lineno)
         callee = name.rpartition(".")[2]
-        self._tutorial.calls.append((name, place))
+        self._file.calls.append((name, place))
         self._add_settings(callee, self._keywords(node))
         if callee in _RUN_COMMANDS and node.args:
             arguments = [self._value(argument) for argument in node.args]
@@ -56,7 +56,7 @@ class PythonReader:
 
     def _add_settings(self, callee: str, entries: Entries) -> None:
         siblings = {name: value for name, value, _place in entries}
-        self._tutorial.settings += [Setting(callee, *entry, siblings) for entry in entries]
+        self._file.settings += [Setting(callee, *entry, siblings) for entry in entries]
 
     def _keywords(self, call: ast.Call) -> Entries:
         entries: Entries = []

@@ -1,4 +1,4 @@
-"""Read a script, a notebook, a shell script or a requirements file into a Tutorial. Nothing in it is run."""
+"""Read a script, a notebook, a shell script or a requirements file into a UserFile. Nothing in it is run."""
 
 import ast
 import os
@@ -8,13 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.user_file import PipCommand, Place, UserFile
+from rocm_doctor.core.facts.user_file import PipCommand, Place, Requested, UserFile
 from rocm_doctor.core.findings import Location
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB, size
 from rocm_doctor.diagnosis.files.ipynb import MOST_NOTEBOOK_BYTES, read_cells
 from rocm_doctor.diagnosis.files.python_source import PythonReader
-from rocm_doctor.diagnosis.files.shell_source import add_requirement_line, joined_lines, pip_commands, split_words
+from rocm_doctor.diagnosis.files.shell_source import joined_lines, pip_commands, split_words
+from rocm_doctor.environment.requirements_files import parse_requirements
 
 MOST_CODE_BYTES = 2 * MIB
 _MAGIC = re.compile(r"(\s*)(?:[\w, ]+=\s*)?(?:!(?!=)|%(?=[a-z%])|(?=(?:pip3?|uv|cd|ls) +[-\w]))(.*)")
@@ -34,7 +35,7 @@ def read_file(path: Path) -> UserFile:
         read(_lines(_read_text(path)), None)
     else:
         raise InputError(_("{path} is not a .py, .ipynb, .sh or requirements .txt file.").format(path=path))
-    return reader.tutorial
+    return reader.file
 
 
 def _refuse_past(limit: int, count: int, path: Path) -> None:
@@ -64,9 +65,9 @@ def _lines(text: str) -> list[str]:
 
 class _Reader:
     def __init__(self, path: Path) -> None:
-        self.tutorial = UserFile()
+        self.file = UserFile()
         self._path = path
-        self._python = PythonReader(self.tutorial, self._command)
+        self._python = PythonReader(self.file, self._command)
 
     def for_suffix(self, suffix: str) -> Callable[[list[str], int | None], None] | None:
         return {".py": self.python, ".sh": self.shell, ".txt": self.requirements, ".in": self.requirements}.get(suffix)
@@ -95,7 +96,7 @@ class _Reader:
                     code[index] = f"{magic[1]}pass"
             tree = _parse(code)
         if isinstance(tree, SyntaxError):
-            self.tutorial.unread.append((tree.msg, place(tree.lineno or 1)))
+            self.file.unread.append((tree.msg, place(tree.lineno or 1)))
         else:
             self._python.read(tree, place)
 
@@ -106,13 +107,13 @@ class _Reader:
     def requirements(self, lines: list[str], cell: int | None) -> None:
         command = PipCommand(Place(Location(str(self._path), 1, cell), lines[0]))
         _add_requirements(command, lines, self._path, cell, {self._path.resolve()})
-        self.tutorial.commands.append(command)
+        self.file.commands.append(command)
 
     def _command(self, words: list[str], place: Place) -> None:
-        self.tutorial.strings += [(word.rpartition("=")[2], place) for word in words]
+        self.file.strings += [(word.rpartition("=")[2], place) for word in words]
         for command in pip_commands(words, place):
             _include(command, command.values("--requirement"), self._path, set())
-            self.tutorial.commands.append(command)
+            self.file.commands.append(command)
 
 
 def _parse(lines: list[str]) -> ast.Module | SyntaxError:
@@ -128,8 +129,12 @@ def _parse(lines: list[str]) -> ast.Module | SyntaxError:
 
 def _add_requirements(command: PipCommand, lines: list[str], path: Path, cell: int | None, seen: set[Path]) -> None:
     known = len(command.values("--requirement"))
-    for index, line in joined_lines(lines):
-        add_requirement_line(command, line, Place(Location(str(path), index + 1, cell), line))
+    requirements, options = parse_requirements("\n".join(lines))
+    for number, wanted in requirements:
+        command.wanted.append(
+            Requested(wanted, Place(Location(str(path), number, cell), lines[min(number, len(lines)) - 1]))
+        )
+    command.options += options
     _include(command, command.values("--requirement")[known:], path, seen)
 
 

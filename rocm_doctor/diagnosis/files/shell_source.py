@@ -1,4 +1,4 @@
-"""Shell lines and requirements files, read for what they would install."""
+"""Shell lines, read for what they would install."""
 
 import re
 import shlex
@@ -53,7 +53,7 @@ def pip_commands(words: Sequence[str], place: Place) -> Iterator[PipCommand]:
         verb = next((word for word in part[at + 1 :] if word in ("install", "uninstall")), None)
         if verb and part[0] not in ("echo", "printf"):
             command = PipCommand(place, verb, uv=any(word.rpartition("/")[2] == "uv" for word in part[:at]))
-            add_words(command, _without_redirections(part[part.index(verb, at) + 1 :], command), place)
+            _add_words(command, _without_redirections(part[part.index(verb, at) + 1 :], command), place)
             yield command
 
 
@@ -76,7 +76,7 @@ def _without_redirections(words: Sequence[str], command: PipCommand) -> list[str
     return kept
 
 
-def add_words(command: PipCommand, words: Sequence[str], place: Place) -> None:
+def _add_words(command: PipCommand, words: Sequence[str], place: Place) -> None:
     rest = iter(words)
     for word in rest:
         if not word.startswith("-"):
@@ -87,11 +87,6 @@ def add_words(command: PipCommand, words: Sequence[str], place: Place) -> None:
         for option in [name] if name.startswith("--") else [f"-{letter}" for letter in name[1:]]:
             option = _LONG_NAMES.get(option, option)
             command.options.append((option, value or (next(rest, "") if option in _WITH_VALUE else "")))
-
-
-def add_requirement_line(command: PipCommand, line: str, place: Place) -> None:
-    text = re.sub(r"(^|\s)(#|--hash).*", "", line[:LONGEST_COMMAND]).strip()
-    add_words(command, split_words(text) if text.startswith("-") else [text], place)
 
 
 def _requirement(word: str) -> Requirement | None:

@@ -17,7 +17,7 @@ from rocm_doctor.diagnosis.logs.hardware_clues import from_hardware
 from rocm_doctor.diagnosis.logs.scanner import Scan
 from rocm_doctor.diagnosis.logs.signatures import CONCLUSIVE
 from rocm_doctor.diagnosis.logs.tracebacks import Crash, last_crash
-from rocm_doctor.rules.machine import RULES
+from rocm_doctor.rules.machine import RULES, having
 
 if TYPE_CHECKING:
     from rocm_doctor.diagnosis.machine import Diagnosis
@@ -28,12 +28,6 @@ MOST_CAUSES = 5
 LEAD_UP_LINES = 60  # A fault this close above a traceback belongs to it.
 OUTLIVED = 0.55  # What is left of the weight of a line that the program outlived.
 MACHINE_WEIGHT = 50
-# A static check passes these for its own recipe and at this moment, which says nothing of another run.
-NOT_SETTLED_BY_A_PASS = {
-    "gpu-oom", "gpu-busy", "host-oom", "shm-too-small", "disk-full", "nan-precision", "hipblaslt-fault", "rccl-ipc",
-    "package-missing", "package-too-old", "unknown-model", "known-issue", "gpu-compute-failed", "import-failed",
-}  # fmt: skip
-ABOUT_ONE_PACKAGE = {"package-missing", "package-too-old", "package-conflict"}
 
 
 class Cause(msgspec.Struct, frozen=True, kw_only=True):
@@ -153,7 +147,7 @@ def _ranked(weighed: Sequence[_Weighed], clues: Sequence[Clue], report: Report |
 def _settle(weighed: _Weighed, favour: int, report: Report | None) -> tuple[tuple[bool, float], Cause]:
     """The machine reorders what the log leaves open. It never overrules the log, which may be another machine's."""
     finding = _confirmation(weighed, report) if report else None
-    passed = bool(report and weighed.id in report.passed and weighed.id not in NOT_SETTLED_BY_A_PASS)
+    passed = bool(report and weighed.id in report.passed and weighed.id not in having("momentary"))
     proven = weighed.weight >= CONCLUSIVE
     score = weighed.weight + favour
     if not proven and not weighed.outlived:
@@ -168,9 +162,7 @@ def _settle(weighed: _Weighed, favour: int, report: Report | None) -> tuple[tupl
 
 def _confirmation(weighed: _Weighed, report: Report) -> Finding | None:
     for finding in report.findings:
-        same_subject = finding.id not in ABOUT_ONE_PACKAGE or (
-            weighed.clue.package and weighed.clue.package in finding.message.lower().replace("_", "-")
-        )
+        same_subject = finding.id not in having("any-package") or weighed.clue.package in finding.subject
         if finding.id == weighed.id and finding.severity != "info" and same_subject:
             return finding
     return None

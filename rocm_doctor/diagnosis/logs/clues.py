@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.facts.removed_arguments import removal
 from rocm_doctor.core.i18n import _
@@ -42,15 +43,11 @@ def from_hit(hit: Hit) -> Clue:
         rules_out=signature.rules_out,
         advice=_(signature.advice),
         survivable=signature.survivable,
-        package=_canonical(hit.groups.get("package", "")),
+        package=canonicalize_name(hit.groups.get("package", "")),
         source=signature.source,
     )
     readings = {"memory": _read_memory, "requirement": _read_requirement, "argument": _read_argument}
     return readings[signature.reading](clue, hit.groups) if signature.reading else clue
-
-
-def _canonical(name: str) -> str:
-    return name.lower().replace("_", "-")
 
 
 def _read_memory(clue: Clue, groups: dict[str, str]) -> Clue:
@@ -94,7 +91,7 @@ def _read_requirement(clue: Clue, groups: dict[str, str]) -> Clue:
         wanted = SpecifierSet(groups["wanted"].replace(" ", ""))
     except InvalidSpecifier:
         return clue
-    found, asker = groups["found"], _canonical(groups.get("asker") or "transformers")
+    found, asker = groups["found"], canonicalize_name(groups.get("asker") or "transformers")
     floors = [bound.version for bound in wanted if bound.operator in (">=", ">", "==", "~=")]
     below = satisfies(found, wanted) is False and any(numbers(found) < numbers(floor) for floor in floors)
     if clue.package == "torch" and asker in _TIED_TO_TORCH:
@@ -121,7 +118,7 @@ def from_exception(raised: Raised) -> Clue | None:
         message = _("A library uses a name that it could not import: something that it needs is missing or too old.")
         return Clue(raised.line, {"package-missing": 50, "package-too-old": 49, "torch-too-old": 48}, message)
     if (module := _LACKS_ATTRIBUTE.search(raised.line.text)) and not (raised.frame and raised.in_script):
-        package = _canonical(module[1])
+        package = canonicalize_name(module[1])
         causes = {"package-too-old": 45, _TOO_OLD.get(package, "package-too-old"): 50}
         message = _("The code was written for another release of {package}.").format(package=package)
         return Clue(raised.line, causes if raised.frame else causes | {"user-code": 44}, message, package=package)

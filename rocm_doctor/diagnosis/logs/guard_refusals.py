@@ -30,7 +30,7 @@ def _settled(clue: Clue, case: Case | None) -> Clue:
     if held and (held in clue.line.text or "no version" not in clue.line.text):
         message = _("The guard stopped this, since it holds {requirement}.").format(requirement=held)
         clue = replace(clue, causes={REFUSED: 95}, message=message)
-    return replace(clue, advice=_safe_way(clue.package, case))
+    return replace(clue, advice=_safe_way(clue.package, case) or clue.advice)
 
 
 def _safe_way(package: str, case: Case | None) -> str:

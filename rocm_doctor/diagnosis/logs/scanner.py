@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from rocm_doctor.core.text import ESCAPE
 from rocm_doctor.diagnosis.logs.cleaning import LONGEST_LINE, clean, is_source
 from rocm_doctor.diagnosis.logs.signatures import Pattern, Signature, load_patterns, required_terms
 
@@ -19,7 +20,7 @@ CONTEXT_BYTES = 8 << 10
 LINES_BEFORE, LINES_AFTER = 24, 8
 
 _LETTERS = bytes(byte if chr(byte) in string.ascii_letters else ord(" ") for byte in range(256)).lower()
-_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]{0,64}[ -/]?[@-~]|\][^\x07\x1b\n]{0,1000}(?:\x07|\x1b\\))")
+_ESCAPE = re.compile(ESCAPE.pattern.encode())
 
 
 class LogLine(NamedTuple):

@@ -4,16 +4,18 @@ import difflib
 import math
 import os
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import Finding, Fix, Require
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.text import last_line, shell
-from rocm_doctor.environment.tasks import Target
+from rocm_doctor.environment.tasks import Task
 from rocm_doctor.proof.inputs.hub_caches import is_whole_model
 from rocm_doctor.proof.progress import SmokeProgress
 from rocm_doctor.proof.smoke_plan import Download, Source
+from rocm_doctor.proof.trainer_task import Trainer
 from rocm_doctor.recipes.trainer.protocol import Failure
 
 HUBS = {"huggingface": "Hugging Face", "modelscope": "ModelScope"}
@@ -41,22 +43,26 @@ class DownloadFailed(Exception):
         self.findings = tuple(findings)
 
 
-def _attempt(download: Download, hub: str, patience: int, recipe: str, target: Target) -> Path | Failure:
-    repository = download.id_on(hub)
-    facts: dict[str, Any] = {"downloaded": 0, "total": download.bytes}
+class _Fetched(msgspec.Struct):
+    total: int | None
+    downloaded: int = 0
+    folder: str | None = None
+    failure: Failure | None = None
 
-    def on_fact(name: str, value: Any) -> None:
-        facts[name] = value
-        done = min(facts["downloaded"], facts["total"] or facts["downloaded"])
-        detail = f"{repository} ({HUBS[hub]})"
-        target.on_event(SmokeProgress(recipe=recipe, phase="download", detail=detail, done=done, total=facts["total"]))
 
-    on_fact("downloaded", 0)
+def _attempt(download: Download, hub: str, patience: int, recipe: str, trainer: Trainer) -> Path | Failure:
+    repository, seen = download.id_on(hub), _Fetched(download.bytes)
+
+    def report(_kind: str) -> None:
+        done, detail = min(seen.downloaded, seen.total or seen.downloaded), f"{repository} ({HUBS[hub]})"
+        trainer.on_event(SmokeProgress(recipe=recipe, phase="download", detail=detail, done=done, total=seen.total))
+
+    report("downloaded")
     arguments = {"source": hub, "repository": repository, "kind": download.kind, "patterns": download.patterns}
-    outcome = target.run("fetch", arguments | {"patience": patience}, math.inf, {}, on_fact)
-    if "folder" not in facts:
-        return Failure(**facts["failure"]) if "failure" in facts else Failure("raised", last_line(outcome.stderr))
-    folder = Path(facts["folder"]).absolute()
+    outcome = trainer.run(Task("fetch", arguments | {"patience": patience}, _Fetched, math.inf), seen, report)
+    if not seen.folder:
+        return seen.failure or Failure("raised", last_line(outcome.stderr))
+    folder = Path(seen.folder).absolute()
     return folder if download.kind == "dataset" or is_whole_model(folder) else Failure("incomplete", str(folder))
 
 
@@ -80,11 +86,11 @@ def _modelscope_missing(case: Case) -> Finding:
     return Finding("package-missing", "error", message, fix=fix)
 
 
-def fetch(download: Download, source: Source, case: Case, recipe: str, target: Target) -> tuple[Path, Source]:
+def fetch(download: Download, source: Source, case: Case, recipe: str, trainer: Trainer) -> tuple[Path, Source]:
     """The folder, and the source for the next download: a hub that was unreachable is not tried again."""
     findings = []
     if source != "modelscope":
-        found = _attempt(download, "huggingface", PATIENCE_SECONDS[source], recipe, target)
+        found = _attempt(download, "huggingface", PATIENCE_SECONDS[source], recipe, trainer)
         if isinstance(found, Path):
             return found, source
         findings.append(_refusal(found, download, "huggingface", case))
@@ -93,7 +99,7 @@ def fetch(download: Download, source: Source, case: Case, recipe: str, target: T
             raise DownloadFailed(findings)
     if "modelscope" not in case.packages:
         raise DownloadFailed([*findings, _modelscope_missing(case)])
-    found = _attempt(download, "modelscope", 0, recipe, target)
+    found = _attempt(download, "modelscope", 0, recipe, trainer)
     if isinstance(found, Path):
         return found, "modelscope"
     raise DownloadFailed([*findings, _refusal(found, download, "modelscope", case)])

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
 from rocm_doctor.core.documents import to_json
 from rocm_doctor.core.errors import InputError
@@ -14,6 +13,7 @@ from rocm_doctor.core.facts.model_size import measure
 from rocm_doctor.core.facts.recipe import TINY
 from rocm_doctor.core.facts.run_record import Record
 from rocm_doctor.core.i18n import _
+from rocm_doctor.environment.state_folder import state_home
 from rocm_doctor.proof.inputs.rows import Split
 from rocm_doctor.proof.outputs.report_page import html_page
 from rocm_doctor.proof.outputs.saved_run import FILE, save_record
@@ -39,7 +39,7 @@ def _new_folder(run: PlannedRun, plan: SmokePlan) -> Path:
         folder = output.absolute() if run is plan.runs[-1] else output.absolute() / TINY
         folder.mkdir(parents=True, exist_ok=True)
         return folder
-    runs = platformdirs.user_state_path("rocm-doctor") / "smoke"
+    runs = state_home() / "smoke"
     runs.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs))
 

@@ -1,4 +1,4 @@
-"""The live probes. `trials.py STEPS` takes a JSON list of [kind, subject, device] and reports each as it ends.
+"""The live probes. Each step, [kind, subject, device], is reported as it ends.
 
 The first step without a report is the one that crashed or hung.
 """
@@ -6,13 +6,14 @@ The first step without a report is the one that crashed or hung.
 from __future__ import annotations
 
 import importlib
-import json
 import os
-import sys
 import traceback
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
-MARK = "@trial "
+from . import channel
+from .task_entry import root_cause
+
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 # Relative error against float64 on the same rounded inputs. Healthy kernels stay ten times below these.
 TOLERANCES = {"fp32": 5e-3, "fp16": 2e-2, "bf16": 8e-2}
@@ -116,9 +117,9 @@ def all_reduce(_subject: str, devices: str) -> dict[str, Any]:
 
 
 def import_module(subject: str, _device: str) -> dict[str, Any]:
-    module, _colon, attribute = subject.partition(":")
+    module, _colon, attributes = subject.partition(":")
     imported = importlib.import_module(module)
-    if attribute:
+    for attribute in filter(None, attributes.split(",")):
         getattr(imported, attribute)  # transformers and trl import lazily.
     return {}
 
@@ -127,17 +128,17 @@ def list_devices(_subject: str, _device: str) -> dict[str, Any]:
     import torch
 
     if not torch.cuda.is_available():
-        return {"devices": []}
+        channel.send(gpus={"devices": []})
+        return {}
     found = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
     devices = [{"name": gpu.name, "gfx": getattr(gpu, "gcnArchName", "").split(":")[0] or None} for gpu in found]
-    return {"devices": devices, "compiled_targets": [name.split(":")[0] for name in torch.cuda.get_arch_list()]}
+    targets = [name.split(":")[0] for name in torch.cuda.get_arch_list()]
+    channel.send(gpus={"devices": devices, "compiled_targets": targets})
+    return {}
 
 
-def root_cause(error: BaseException) -> dict[str, Any]:
-    seen = []
-    while error.__cause__ is not None and error not in seen:
-        seen.append(error)
-        error = error.__cause__
+def described(error: BaseException) -> dict[str, Any]:
+    error = root_cause(error)
     files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
     owners = [file.split("-packages/")[-1].split("/")[0] for file in files if "-packages/" in file]
     # An extension's failure surfaces inside torch, which only loaded it.
@@ -158,14 +159,10 @@ STEPS: dict[str, Callable[[str, str], dict[str, Any]]] = {
 }
 
 
-def main() -> None:
-    for kind, subject, device in json.loads(sys.argv[1]):
+def run(steps: list[list[str]]) -> None:
+    for kind, subject, device in steps:
         try:
             outcome = STEPS[kind](subject, device)
         except Exception as error:
-            outcome = root_cause(error)
-        print("\n" + MARK + json.dumps(outcome), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            outcome = described(error)
+        channel.send(trial={"kind": kind, "subject": subject, "device": device, **outcome})

@@ -1,0 +1,38 @@
+"""Requirements and constraints files, read as pip reads them."""
+
+import tempfile
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+
+class RequirementLines(NamedTuple):
+    requirements: list[tuple[int, Requirement]]  # With their line numbers, and canonical names.
+    options: list[tuple[str, str]]  # By their long names. The value of a flag is empty.
+
+
+_OPTIONS = {
+    "requirements": "--requirement", "constraints": "--constraint", "index_url": "--index-url",
+    "extra_index_urls": "--extra-index-url", "find_links": "--find-links", "no_index": "--no-index",
+}  # fmt: skip
+
+
+def parse_requirements(text: str) -> RequirementLines:
+    """The files that it includes are named among the options, and not read."""
+    from pip_requirements_parser import RequirementsFile
+
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8-sig", errors="replace") as copy:
+        copy.write(text)
+        copy.flush()
+        parsed = RequirementsFile.from_file(copy.name)
+    found = RequirementLines([], [])
+    for line in (line for line in parsed.requirements if line.req):
+        wanted = Requirement(str(line.req))
+        wanted.name, wanted.marker = canonicalize_name(wanted.name), line.marker
+        wanted.url = line.link.url if line.link else wanted.url
+        found.requirements.append((line.line_number, wanted))
+    for name, value in (item for line in parsed.options for item in line.options.items() if item[0] in _OPTIONS):
+        values = value if isinstance(value, list) else ["" if value is True else value]
+        found.options.extend((_OPTIONS[name], each) for each in values)
+    return found

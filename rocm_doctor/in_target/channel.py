@@ -1,0 +1,62 @@
+"""The side channel to the doctor: each process appends lines of JSON to a file of its own in one folder.
+
+So any number of ranks can report, whatever they print, and what was sent survives a crash.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import fcntl
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+VARIABLE = "ROCM_DOCTOR_CHANNEL"
+STARTED = time.monotonic()
+_lock = threading.Lock()
+
+
+class Stop(Exception):
+    """Ends a task with a failure that is understood."""
+
+    def __init__(self, kind: str, detail: str = "") -> None:
+        self.failure = {"kind": kind, "detail": detail}
+
+
+def send(**events: Any) -> None:
+    """Each keyword is the kind of an event. Its value is JSON, or a dataclass."""
+    line = json.dumps({"rank": int(os.environ.get("RANK", 0)), "events": events}, default=dataclasses.asdict)
+    with _lock, open(os.path.join(os.environ[VARIABLE], str(os.getpid())), "a", encoding="ascii") as file:
+        file.write(line + "\n")
+
+
+def keep_sending(measure: Callable[[], dict[str, Any]]) -> None:
+    def beat() -> None:
+        while True:
+            send(**measure())
+            time.sleep(0.5)
+
+    threading.Thread(target=beat, daemon=True).start()
+
+
+def die_with_the_doctor() -> None:
+    """Nobody else would free the GPU. The doctor holds a lock on the folder for as long as it listens."""
+
+    def watch() -> None:
+        fcntl.flock(folder, fcntl.LOCK_SH)
+        os.kill(0 if os.getpgrp() == os.getpid() else os.getpid(), signal.SIGKILL)
+
+    folder = os.open(os.environ[VARIABLE], os.O_RDONLY)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def leave(status: int) -> None:
+    """Without the interpreter's own shutdown, which takes torch a second and can hang on a faulted GPU."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,1 +1,0 @@
-"""Scripts that run in the examined interpreter: Python 3.8 and later, and no rocm_doctor imports."""
