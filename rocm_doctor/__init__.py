@@ -1,12 +1,20 @@
 """Diagnose, repair and prove a ROCm stack for fine-tuning. docs/notebooks.md describes the Python API."""
 
-__version__ = "0.1.0"
-__all__ = ["__version__", "check", "explain", "load_ipython_extension", "render", "unload_ipython_extension"]
+from rocm_doctor import moved_modules
 
-TYPE_CHECKING = False  # Every command imports this module, so it imports nothing, not even typing.
+__version__ = "0.1.0"
+__all__ = [
+    "Diagnosed", "DoctorError", "Notice", "Progress", "Question", "SmokeProgress", "__version__", "check", "explain",
+    "fix", "heal", "load_ipython_extension", "pin", "render", "smoke", "unload_ipython_extension",
+]  # fmt: skip
+
+TYPE_CHECKING = False  # Every command imports this module, so it imports next to nothing, not even typing.
 if TYPE_CHECKING:
-    from rocm_doctor.api import check, explain, render
+    from rocm_doctor.api import check, explain, fix, heal, pin, render, smoke
+    from rocm_doctor.core.errors import DoctorError
     from rocm_doctor.notebook import load_ipython_extension, unload_ipython_extension
+    from rocm_doctor.proof.progress import SmokeProgress
+    from rocm_doctor.workflows.dialogue import Diagnosed, Notice, Progress, Question
 else:
 
     def __getattr__(name):
@@ -14,4 +22,9 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module("rocm_doctor.notebook" if "ipython" in name else "rocm_doctor.api"), name)
+        home = "notebook" if "ipython" in name else "api" if name.islower() else "workflows.dialogue"
+        home = {"DoctorError": "core.errors", "SmokeProgress": "proof.progress"}.get(name, home)
+        return getattr(import_module(f"rocm_doctor.{home}"), name)
+
+
+moved_modules.install()

@@ -2,23 +2,30 @@
 
 import contextlib
 import os
+import re
+import shlex
 import sys
 from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
 import psutil
+from click import Abort, ClickException
 from msgspec.structs import replace
 
 from rocm_doctor.api import explain
-from rocm_doctor.cli import output
+from rocm_doctor.cli import cli, output
+from rocm_doctor.cli.terminal import Caller
+from rocm_doctor.core.cells import MAGIC_LOADED
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.findings import Finding, Fix
 from rocm_doctor.core.i18n import _, set_language
 from rocm_doctor.core.lines import Line, finding_lines
-from rocm_doctor.core.text import shell
+from rocm_doctor.core.redaction import redact
+from rocm_doctor.core.text import printable, shell
 from rocm_doctor.core.versions import numbers
 from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
+from rocm_doctor.display import plots_of
 
 Identity = tuple[int, int, int] | None
 
@@ -76,6 +83,10 @@ def _restart_lines(names: list[str]) -> Iterator[Line]:
     return finding_lines(Finding("restart-needed", "warning", message.format(packages=", ".join(names)), fix=fix))
 
 
+def _confirm(question: str) -> bool:
+    return input(f"{printable(redact(question))} [y/N] ").strip().lower() in ("y", "yes")
+
+
 class KernelHooks:
     def __init__(self, ipython: Any) -> None:
         self._ipython = ipython
@@ -85,13 +96,32 @@ class KernelHooks:
     def magic(self, line: str) -> None:
         """Run any rocm-doctor command on this kernel's interpreter; `check` when none is given.
 
-        Examples:  %rocm_doctor    %rocm_doctor fix --yes    %rocm_doctor check tutorial.ipynb
+        Examples:  %rocm_doctor    %rocm_doctor heal    %rocm_doctor check tutorial.ipynb
         """
         arguments = line.strip() or "check"
         if arguments.startswith("-") and arguments not in ("-h", "--help", "--version"):
             arguments = f"check {arguments}"
-        self._ipython.system(f"{shell(sys.executable, '-m', 'rocm_doctor')} {arguments}")
+        if re.fullmatch(r"(heal|smoke)( [^|&;<>$`*~]*)?", arguments):
+            self._run_here(arguments)
+        else:
+            self._ipython.system(f"{shell(sys.executable, '-m', 'rocm_doctor')} {arguments}")
         self._told = []  # A report on the environment would mislead without it.
+
+    def _run_here(self, arguments: str) -> None:
+        """In the kernel, where it can ask in the page and draw its plots. Training is in a child all the same."""
+        can_ask = getattr(getattr(self._ipython, "kernel", None), "_allow_stdin", False)
+        try:
+            caller = Caller(shlex.split(arguments), _confirm if can_ask else None, [])
+            cli.main(list(caller.words), "%rocm_doctor", standalone_mode=False, obj=caller)
+        except (DoctorError, ClickException, ValueError) as error:
+            output.error(error.format_message() if isinstance(error, ClickException) else str(error))
+        except Abort:
+            output.error(_("Cancelled."))
+        else:
+            for drawn in filter(None, map(plots_of, caller.results)):
+                self._ipython.display_pub.publish({"text/html": drawn, "text/plain": ""})
+        finally:
+            output.reserve_stdout_for_json(False)
 
     def after_cell(self, result: Any) -> None:
         error = result.error_in_exec if result else None
@@ -122,11 +152,13 @@ _loaded: dict[int, KernelHooks] = {}
 
 def load_ipython_extension(ipython: Any) -> None:
     set_language(None)
+    os.environ[MAGIC_LOADED] = "1"
     extension = _loaded[id(ipython)] = KernelHooks(ipython)
     ipython.register_magic_function(extension.magic, magic_name="rocm_doctor")
     ipython.events.register("post_run_cell", extension.after_cell)
 
 
 def unload_ipython_extension(ipython: Any) -> None:
+    os.environ.pop(MAGIC_LOADED, None)
     ipython.events.unregister("post_run_cell", _loaded.pop(id(ipython)).after_cell)
     ipython.magics_manager.magics["line"].pop("rocm_doctor", None)

@@ -10,10 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import click
 import msgspec
 from babel.messages import mofile, pofile
 from babel.messages.catalog import Catalog
 
+from rocm_doctor.cli import COMMANDS, cli
+from rocm_doctor.cli.help_page import paragraphs
 from rocm_doctor.diagnosis.finding_pages import pages
 from rocm_doctor.rules.runs import GATES
 
@@ -42,6 +45,8 @@ def _marked(tree: ast.AST) -> list[str]:
 
 def messages() -> list[str]:
     found = [text for page in pages().values() for text in (page.title, page.why, page.repair)]
+    for command in (cli, *filter(None, (cli.get_command(click.Context(cli), name) for name in COMMANDS))):
+        found += [*paragraphs(command), *(getattr(option, "help", None) or "" for option in command.params)]
     found += [gate.check.__doc__ or "" for gate in GATES]
     for path in sorted(path for folder in ("rocm_doctor", "rules", "recipes") for path in (ROOT / folder).rglob("*")):
         if path.suffix == ".py":

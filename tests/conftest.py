@@ -1,4 +1,5 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -25,4 +26,27 @@ def training_python():
     """An interpreter with torch and the newest training stack. Tests must not change it."""
     python = Path(os.environ.get("TRAINING_PYTHON") or Path(__file__).parent.parent / ".venv-train/bin/python")
     assert python.exists(), f"{python} is missing: run scripts/test.sh, which builds it"
+    return python
+
+
+@pytest.fixture
+def broken(training_python, tmp_path):
+    """The training environment, hard-linked, with a torchvision for another torch and a transformers 4."""
+    folder = tmp_path / "broken"
+    subprocess.run([training_python, "-m", "venv", "--without-pip", folder], check=True)
+    source, site = (
+        next(Path(prefix).glob("lib/*/site-packages")) for prefix in (training_python.parent.parent, folder)
+    )
+    if subprocess.run(["cp", "-al", f"{source}/.", site], capture_output=True).returncode:  # Another file system.
+        subprocess.run(["cp", "-a", f"{source}/.", site], check=True)
+    python = folder / "bin/python"
+    cpu_build = "+cpu" in (site / "torch/version.py").read_text()
+
+    def pip(*words):
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", "--no-compile", *words], check=True, capture_output=True
+        )
+
+    pip("transformers==4.57.6", "datasets", "pillow")
+    pip("--no-deps", "torchvision==0.28.0" if cpu_build else "torchvision==0.26.0")
     return python

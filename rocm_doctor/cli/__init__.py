@@ -1,5 +1,6 @@
 """The command line. Each command lives in a module of its own, imported only when it is called."""
 
+import contextlib
 import importlib
 import io
 import os
@@ -11,29 +12,33 @@ import click
 
 from rocm_doctor import __version__
 from rocm_doctor.cli import options, output
+from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.core.errors import Cancelled, DoctorError, InputError
-from rocm_doctor.core.i18n import _, set_language
+from rocm_doctor.core.i18n import N_, _, set_language
 
 COMMANDS = {
-    "heal": "The whole job: check, fix, check again, smoke.",
-    "check": "Diagnose this machine, or read a tutorial.",
-    "fix": "Repair what check finds.",
-    "undo": "Take a change back.",
-    "history": "List or prune the changes that are kept.",
-    "guard": "Keep pip from replacing this torch.",
-    "pin": "Choose the wheels for this GPU, driver and Python.",
-    "install": "Build a new environment from those wheels.",
-    "smoke": "Fine-tune for a few minutes, and judge the run.",
-    "explain": "Name the cause of an error log.",
-    "run": "Run a command, and explain it if it fails.",
-    "snapshot": "Save this machine's facts, redacted.",
-    "diff": "Compare two snapshots.",
-    "rules": "List the finding ids.",
-    "completion": "Print a shell's completion script.",
+    "heal": N_("The whole job: check, fix, check again, smoke."),
+    "check": N_("Diagnose this machine, or read a tutorial."),
+    "fix": N_("Repair what check finds."),
+    "undo": N_("Take a change back."),
+    "history": N_("List or prune the changes that are kept."),
+    "guard": N_("Keep pip from replacing this torch."),
+    "pin": N_("Choose the wheels for this GPU, driver and Python."),
+    "install": N_("Build a new environment from those wheels."),
+    "smoke": N_("Fine-tune for a few minutes, and judge the run."),
+    "explain": N_("Name the cause of an error log."),
+    "run": N_("Run a command, and explain it if it fails."),
+    "snapshot": N_("Save this machine's facts, redacted."),
+    "diff": N_("Compare two snapshots."),
+    "rules": N_("List the finding ids."),
+    "completion": N_("Print a shell's completion script."),
 }
 
 
-class LazyGroup(click.Group):
+class LazyGroup(TranslatedCommand, click.Group):
+    def subcommands(self) -> list[tuple[str, str]]:
+        return [(name, _(job)) for name, job in COMMANDS.items()]
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -50,24 +55,23 @@ class LazyGroup(click.Group):
 @click.group(
     cls=LazyGroup,
     invoke_without_command=True,
-    epilog="Example: rocm-doctor heal",
+    epilog="rocm-doctor heal",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-@click.version_option(__version__, prog_name="rocm-doctor")
+@click.version_option(__version__, prog_name="rocm-doctor", help="Show the version.")
 @options.language_option
 @options.python_option
 @options.from_option
 @options.static_option
 @options.recipe_option
 @options.model_option
-@options.data_option
+@options.gpu_option
+@options.tables_option
 @options.index_url_option
 @options.torch_index_option
 @options.json_option
 @click.pass_context
-def cli(
-    ctx: click.Context, /, index_url: str | None, torch_index: str | None, as_json: bool, **asked: Any
-) -> int | None:
+def cli(ctx: click.Context, /, as_json: bool, **given: Any) -> int | None:
     """Diagnose, repair and prove a ROCm stack for fine-tuning.
 
     With no command it opens the full-screen app on a terminal, and runs `check` elsewhere.
@@ -81,10 +85,10 @@ def cli(
     if as_json or not (output.interactive() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
         from rocm_doctor.cli.check_command import check
 
-        return int(ctx.invoke(check, as_json=as_json, **asked))
+        return int(ctx.invoke(check, as_json=as_json, **given))
     from rocm_doctor.tui.app import DoctorApp
 
-    app = DoctorApp(asked, index_url, torch_index)
+    app = DoctorApp(given)
     try:
         app.run()
     finally:
@@ -94,12 +98,16 @@ def cli(
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    output.error(message)
+    with contextlib.suppress(DoctorError):
+        output.error(message)
     sys.exit(status)
 
 
 def main() -> NoReturn:
     set_language(None)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # It was closed.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if sys.platform != "linux":

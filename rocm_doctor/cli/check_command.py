@@ -4,11 +4,13 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
+from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import warn_if_interrupted
 from rocm_doctor.core.i18n import _
+from rocm_doctor.workflows.option_values import gathered
 
 
-@click.command(epilog="Example: rocm-doctor check --static --python ~/venv")
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor check --static --python ~/venv")
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path))
 @options.python_option
 @options.static_option
@@ -17,7 +19,7 @@ from rocm_doctor.core.i18n import _
 @options.gpu_option
 @options.root_option
 @options.from_option
-@options.data_option
+@options.tables_option
 @options.ignore_option
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
 @click.option("--verbose", "-v", is_flag=True, help="Also show notes in full, and what passed or was skipped.")
@@ -29,25 +31,28 @@ from rocm_doctor.core.i18n import _
     help="markdown suits a bug report.",
 )
 @options.json_option
-def check(files: tuple[Path, ...], strict: bool, verbose: bool, style: str, as_json: bool, **asked: Any) -> int:
+def check(files: tuple[Path, ...], strict: bool, verbose: bool, style: str, as_json: bool, **given: Any) -> int:
     """Diagnose the GPU, the driver, torch and the training libraries.
 
     FILES are scripts, notebooks or requirements files to read, never to run, before they cost GPU hours.
     """
     from rocm_doctor.core.lines import next_line
-    from rocm_doctor.diagnosis.files.checking import with_files
     from rocm_doctor.diagnosis.machine import Request, diagnose
     from rocm_doctor.diagnosis.report_text import next_command, report_lines
 
     as_json = as_json or style == "json"
     output.reserve_stdout_for_json(as_json)
-    request = Request(**asked)
+    request = gathered(Request, given)
 
     def announce(_static: object) -> None:
         output.say(_("Importing the stack and testing the GPU; --static skips this…"), "dim", err=True)
 
     diagnosis = diagnose(request, on_static=announce if output.interactive() else None)
-    case, report = with_files(diagnosis, files, request.ignore) if files else diagnosis
+    if files:
+        from rocm_doctor.diagnosis.files.checking import with_files
+
+        diagnosis = with_files(diagnosis, files, request.ignore)
+    case, report = diagnosis
     if not (request.snapshot_file or request.root):
         warn_if_interrupted(case.snapshot.python)
     if as_json:

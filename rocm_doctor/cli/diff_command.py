@@ -3,19 +3,20 @@ from pathlib import Path
 import click
 
 from rocm_doctor.cli import options, output
+from rocm_doctor.cli.help_page import TranslatedCommand
 
 
-@click.command(epilog="Example: rocm-doctor diff before.json after.json")
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor diff before.json after.json")
 @click.argument("a", type=click.Path(path_type=Path))
 @click.argument("b", type=click.Path(path_type=Path))
-@options.data_option
+@options.tables_option
 @options.json_option
-def diff(a: Path, b: Path, data: Path | None, as_json: bool) -> None:
+def diff(a: Path, b: Path, tables: Path | None, as_json: bool) -> None:
     """Compare two snapshots: two machines, or one before and after."""
     from rocm_doctor.diagnosis.comparison import compare, comparison_lines
     from rocm_doctor.diagnosis.machine import Request, diagnose
 
-    comparison = compare(*(diagnose(Request(snapshot_file=path, data=data)) for path in (a, b)))
+    comparison = compare(*(diagnose(Request(snapshot_file=path, tables=tables)) for path in (a, b)))
     if as_json:
         output.emit_json(comparison)
     else:

@@ -6,16 +6,17 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
+from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 
 
-@click.command(epilog="Example: rocm-doctor explain train.log")
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor explain train.log")
 @click.argument("subject", metavar="FILE|-|ID", required=False)
 @click.option("--log-only", is_flag=True, help="Use the text alone; do not examine this machine.")
 @options.python_option
 @options.from_option
-@options.data_option
+@options.tables_option
 @options.json_option
 def explain(subject: str | None, log_only: bool, as_json: bool, **asked: Any) -> int:
     """Name the cause of an error log, or print the page of a finding id.
@@ -29,7 +30,7 @@ def explain(subject: str | None, log_only: bool, as_json: bool, **asked: Any) ->
     from rocm_doctor.diagnosis.machine import Request, diagnose
 
     if log_only and any(asked.values()):
-        raise InputError(_("--log-only examines no machine, so it cannot go with --python, --from or --data."))
+        raise InputError(_("--log-only examines no machine, so it cannot go with --python, --from or --tables."))
     file = None if subject == "-" else subject
     if file and _show_page(file, as_json):
         return 0

@@ -1,10 +1,14 @@
+from typing import Any
+
 import click
 
-from rocm_doctor.cli import options, output
-from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
+from rocm_doctor.cli import options
+from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli.terminal import deliver, terminal, warn_if_interrupted
+from rocm_doctor.workflows.option_values import gathered
 
 
-@click.command(epilog="Example: rocm-doctor guard --yes --python ~/venv")
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor guard --yes --python ~/venv")
 @options.python_option
 @click.option("--off", is_flag=True, help="Lift the guard.")
 @click.option("--status", is_flag=True, help="Only try where it holds.")
@@ -12,18 +16,15 @@ from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
 @options.allow_system_option
 @options.gpu_option
 @options.json_option
-def guard(
-    python: str | None, off: bool, status: bool, yes: bool, allow_system: bool, gpus: tuple[str, ...], as_json: bool
-) -> int:
+def guard(off: bool, status: bool, as_json: bool, **given: Any) -> int:
     """Keep a later `pip install` from replacing this torch, or adding a torchvision that does not match it."""
     from rocm_doctor.diagnosis.machine import Request
     from rocm_doctor.environment.environment import Environment
     from rocm_doctor.workflows import guard as workflow
 
-    request, dialogue = Request(python=python, static=True, gpus=gpus), terminal(yes=yes, allow_system=allow_system)
+    request, dialogue = gathered(Request, given), terminal(given)
     if status:
-        warn_if_interrupted(Environment.find(python).python)
+        warn_if_interrupted(Environment.find(request.python).python)
     result = workflow.status(request, dialogue) if status else workflow.switch(request, not off, dialogue)
-    if as_json:
-        output.emit_json(result)
+    deliver(result, as_json)
     return int(bool(result.go_ahead or (result.trials and not result.active)))

@@ -1,10 +1,11 @@
 import click
 
 from rocm_doctor.cli import options, output
+from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
 
 
-@click.command(epilog="Example: rocm-doctor history --prune --keep 1")
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor history --prune --keep 1")
 @options.python_option
 @click.option("--all", "everywhere", is_flag=True, help="Of every environment, deleted ones included.")
 @click.option("--prune", is_flag=True, help="Delete what is kept. Those changes can then no longer be undone.")
@@ -13,7 +14,7 @@ from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
 )
 @options.yes_option
 @options.json_option
-def history(python: str | None, everywhere: bool, prune: bool, keep: int, yes: bool, as_json: bool) -> int:
+def history(python: str | None, everywhere: bool, prune: bool, keep: int, as_json: bool, **given: bool) -> int:
     """List the changes made to an environment, and the disk space that undoing them needs."""
     from rocm_doctor.changes import history as records
     from rocm_doctor.environment.environment import Environment
@@ -23,7 +24,7 @@ def history(python: str | None, everywhere: bool, prune: bool, keep: int, yes: b
     environment = None if everywhere else Environment.find(python)
     if environment:
         warn_if_interrupted(environment.python)
-    result = undo.prune(environment, keep, terminal(yes=yes)) if prune else records.history(environment)
+    result = undo.prune(environment, keep, terminal(given)) if prune else records.history(environment)
     if as_json:
         output.emit_json(result)
     elif not result.go_ahead:

@@ -1,5 +1,7 @@
-"""Options that several commands share. Their parameter names are the fields of `diagnosis.Request`."""
+"""Options that several commands share. Each is named as the field of the value that it is gathered into."""
 
+import functools
+import re
 from pathlib import Path
 
 import click
@@ -11,7 +13,14 @@ from rocm_doctor.core.i18n import LANGUAGES, _, set_language
 
 def _choose_language(ctx: click.Context, parameter: click.Parameter, language: str | None) -> None:
     if language:
-        set_language(language)
+        code = re.split("[-_.]", language.lower())[0]  # As in zh-CN, or zh_CN.UTF-8.
+        set_language(click.Choice(list(LANGUAGES)).convert(code, parameter, ctx))
+
+
+def _just_one(ctx: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> Path | None:
+    if len(files) > 1:
+        raise InputError(_("--from takes one snapshot. `rocm-doctor diff A B` compares two."))
+    return files[0] if files else None
 
 
 def _reserve_stdout(ctx: click.Context, parameter: click.Parameter, as_json: bool) -> bool:
@@ -20,19 +29,15 @@ def _reserve_stdout(ctx: click.Context, parameter: click.Parameter, as_json: boo
 
 
 def known_ids(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    ids = tuple(name.strip() for names in given for name in names.split(","))
-    if ids:
-        from rocm_doctor.diagnosis.finding_pages import pages
+    if not given:
+        return ()
+    from rocm_doctor.diagnosis import finding_pages
 
-        if unknown := [name for name in ids if name not in pages()]:
-            raise InputError(
-                _("There is no finding called {id}. `rocm-doctor rules` lists them.").format(id=unknown[0])
-            )
-    return ids
+    return finding_pages.known_ids(given)
 
 
 language_option = click.option(
-    "--lang", type=click.Choice(list(LANGUAGES)), callback=_choose_language, expose_value=False, is_eager=True,
+    "--lang", metavar="en|zh", callback=_choose_language, expose_value=False, is_eager=True,
     help="Language of messages. Default: the locale's.",
 )  # fmt: skip
 json_option = click.option(
@@ -47,18 +52,31 @@ python_option = click.option(
     "--python", metavar="PATH", help="The interpreter to examine, or its environment's folder. Default: the active one."
 )
 from_option = click.option(
-    "--from", "snapshot_file", type=click.Path(path_type=Path), help="Use a saved snapshot, not this machine."
+    "--from",
+    "snapshot_file",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    callback=_just_one,
+    help="Use a saved snapshot, not this machine.",
 )
-data_option = click.option(
-    "--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Lay these tables over the built-in."
+_tables_option = functools.partial(
+    click.option,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Lay these tables over the built-in.",
 )
+tables_option = _tables_option("--tables", "--data", "tables")
+tables_option_beside_rows = _tables_option("--tables")  # There --data has always meant the rows to train on.
 root_option = click.option(
     "--root", type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Examine this unpacked container image, running nothing in it.",
 )  # fmt: skip
 static_option = click.option("--static", is_flag=True, help="Read files only; never import torch.")
 gpu_option = click.option(
-    "--gpu", "gpus", metavar="GFX", multiple=True, help="Assume this GPU, such as gfx942, in place of the hardware."
+    "--gpu",
+    "gpus",
+    metavar="NAME",
+    multiple=True,
+    help="Assume this GPU, such as gfx942 or MI300X, in place of the hardware.",
 )
 recipe_option = click.option("--recipe", metavar="NAME|FILE", help="The recipe whose requirements must be met.")
 model_option = click.option("--model", metavar="ID|DIR", help="The model to train, in place of the recipe's.")

@@ -8,9 +8,12 @@ from typing import Any
 
 import click
 
+from rocm_doctor.core.cells import for_a_cell, in_a_cell
 from rocm_doctor.core.documents import to_json
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import Line, Tone, wrapped
-from rocm_doctor.core.redaction import command_without_secrets, redact, redact_command
+from rocm_doctor.core.redaction import redact, redact_command
 from rocm_doctor.core.text import printable
 
 STYLES: dict[Tone, dict[str, Any]] = {
@@ -32,12 +35,24 @@ def reserve_stdout_for_json(reserved: bool) -> None:
     _json_mode = _json_owed = reserved
 
 
+def write(text: str, *, err: bool = False) -> None:
+    try:
+        click.echo(text, nl=False, err=err)
+    except BrokenPipeError:
+        raise  # click ends quietly.
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2 if err else 1)  # Or flushing it at exit would fail again.
+        raise DoctorError(_("Cannot write the output: {error}").format(error=error.strerror)) from error
+
+
 def say(text: str = "", tone: Tone | None = None, *, err: bool = False) -> None:
     """Under --json this goes to standard error."""
     clean = printable(redact_command(text) if tone == "command" else redact(text))
+    if tone == "command" and in_a_cell() and not _json_mode:
+        clean = for_a_cell(clean)
     if tone and not os.environ.get("NO_COLOR"):
         clean = click.style(clean, **STYLES[tone])
-    click.echo(clean, err=err or _json_mode)
+    write(clean + "\n", err=err or _json_mode)
 
 
 def show(lines: Iterable[Line], *, err: bool = False) -> None:
@@ -49,7 +64,7 @@ def show(lines: Iterable[Line], *, err: bool = False) -> None:
 def emit_json(document: Any) -> None:
     global _json_owed
     _json_owed = False
-    click.echo(to_json(document))
+    write(to_json(document) + "\n")
 
 
 def error(message: str) -> None:
@@ -61,14 +76,9 @@ def error(message: str) -> None:
 
 def interactive() -> bool:
     """A Jupyter cell gives `!command` a terminal that nobody can type into."""
-    return sys.stdin.isatty() and sys.stderr.isatty() and "JPY_PARENT_PID" not in os.environ
+    return sys.stdin.isatty() and sys.stderr.isatty() and not in_a_cell()
 
 
 def confirm(question: str) -> bool:
     """False, without asking, where nobody can answer."""
     return interactive() and click.confirm(printable(redact(question)), err=True)
-
-
-def this_command_with(*words: str) -> str:
-    """The command that was typed, plus what it lacks to go ahead."""
-    return command_without_secrets(["rocm-doctor", *sys.argv[1:], *words])[0]

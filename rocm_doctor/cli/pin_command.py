@@ -4,9 +4,11 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.terminal import terminal, warn_if_interrupted
+from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli.terminal import terminal
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
+from rocm_doctor.workflows.option_values import gathered
 
 profile_option = click.option(
     "--profile", metavar="NAME", default="lora", help="lora (the default), qlora or llama-factory."
@@ -17,7 +19,10 @@ with_option = click.option(
 driver_option = click.option("--driver", metavar="RELEASE", help="Another machine's driver, such as 30.30 or in-tree.")
 
 
-@click.command(epilog="Example: rocm-doctor pin --gpu gfx942 --driver 30.30 --python-version 3.12 --format dockerfile")
+@click.command(
+    cls=TranslatedCommand,
+    epilog="rocm-doctor pin --gpu gfx942 --driver 30.30 --python-version 3.12 --format dockerfile",
+)
 @options.python_option
 @options.gpu_option
 @driver_option
@@ -37,35 +42,22 @@ driver_option = click.option("--driver", metavar="RELEASE", help="Another machin
 @click.option("--yes", "-y", is_flag=True, help="Let --output replace a file that `pin` did not write.")
 @options.index_url_option
 @options.torch_index_option
-@options.data_option
+@options.tables_option
 @options.json_option
-def pin(
-    python: str | None,
-    gpus: tuple[str, ...],
-    recipe: str | None,
-    data: Path | None,
-    form: str | None,
-    file: Path | None,
-    yes: bool,
-    index_url: str | None,
-    torch_index: str | None,
-    as_json: bool,
-    **wishes: Any,
-) -> int:
+def pin(form: str | None, file: Path | None, yes: bool, as_json: bool, **given: Any) -> int:
     """Choose the torch build for this GPU, driver and Python, and pin the training stack around it."""
     from rocm_doctor.core.lines import Line, next_line
-    from rocm_doctor.diagnosis.machine import Request, diagnose
+    from rocm_doctor.diagnosis.machine import Request
     from rocm_doctor.wheels.exports import export, form_of, write_export
     from rocm_doctor.wheels.pin_text import choice_lines, pin_lines
     from rocm_doctor.wheels.pinning import PinOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
-    from rocm_doctor.workflows.pin import make_pin
+    from rocm_doctor.workflows import pin as workflow
 
     if as_json and form and not file:
         raise InputError(_("--json and --format both want standard output. Add --output FILE."))
-    diagnosis = diagnose(Request(python=python, static=True, gpus=gpus, recipe=recipe, data=data))
-    warn_if_interrupted(diagnosis.case.snapshot.python)
-    result = make_pin(diagnosis, PinOptions(**wishes), Mirrors(index_url, torch_index), terminal().progress)
+    dialogue = terminal({})
+    result = workflow.pin(gathered(Request, given), gathered(PinOptions, given), gathered(Mirrors, given), dialogue)
     if file and (copy := write_export(result, form or form_of(file), file, overwrite=yes)):
         output.say(_("What it replaced is in {path}.").format(path=copy), err=True)
     if as_json:
@@ -73,8 +65,8 @@ def pin(
     elif file:
         output.show([*choice_lines(result), Line(_("Wrote {path}").format(path=file), "ok")])
     elif form:
-        click.echo(export(result, form), nl=False)  # A file for pip must keep its paths; it holds no secret.
+        output.write(export(result, form))  # A file for pip must keep its paths; it holds no secret.
     else:
-        command = output.this_command_with("--output", "requirements.txt")
-        output.show([*pin_lines(result), Line(), next_line(command)])
+        command, notes = dialogue.command_with("--output", "requirements.txt")
+        output.show([*pin_lines(result), Line(), next_line(command), *notes])
     return 0

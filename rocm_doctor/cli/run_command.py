@@ -1,10 +1,13 @@
 import click
 
 from rocm_doctor.cli import options, output
+from rocm_doctor.cli.help_page import TranslatedCommand
 
 
 @click.command(
-    context_settings={"allow_interspersed_args": False}, epilog="Example: rocm-doctor run -- python train.py"
+    cls=TranslatedCommand,
+    context_settings={"allow_interspersed_args": False},
+    epilog="rocm-doctor run -- python train.py",
 )
 @click.option("--log-only", is_flag=True, help="Explain from the output alone; do not examine this machine.")
 @options.python_option

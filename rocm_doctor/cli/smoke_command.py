@@ -5,9 +5,11 @@ from typing import Any, TypeVar
 import click
 
 from rocm_doctor.cli import output
-from rocm_doctor.cli.options import json_option, model_option, python_option
-from rocm_doctor.cli.terminal import terminal
+from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli.options import json_option, model_option, python_option, tables_option_beside_rows, yes_option
+from rocm_doctor.cli.terminal import deliver, terminal
 from rocm_doctor.core.i18n import _
+from rocm_doctor.workflows.option_values import gathered
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -59,22 +61,19 @@ def _list_recipes(as_json: bool) -> None:
         output.say(f"{recipe.name:<16} {_(recipe.description)}")
 
 
-@click.command()
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor smoke --download --data reviews.csv")
 @python_option
 @smoke_options
 @click.option(
     "--evaluate", "saved", type=click.Path(path_type=Path), metavar="DIR", help="Judge a saved run again; do not train."
 )
 @click.option("--list", "listing", is_flag=True, help="List the built-in recipes.")
+@click.option("--prune", is_flag=True, help="Delete the folders of all runs but the newest.")
+@yes_option
+@tables_option_beside_rows
 @json_option
-def smoke(python: str | None, download: bool, saved: Path | None, listing: bool, as_json: bool, **fields: Any) -> int:
-    """Fine-tune for a few minutes, and judge whether it really trained.
-
-    \b
-    Examples:
-      rocm-doctor smoke --recipe gemma4-tiny
-      rocm-doctor smoke --download --data reviews.csv
-    """
+def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given: Any) -> int:
+    """Fine-tune for a few minutes, and judge whether it really trained."""
     from rocm_doctor.diagnosis.machine import Request
     from rocm_doctor.proof.outputs.result_text import result_lines
     from rocm_doctor.proof.smoke_plan import SmokeOptions
@@ -84,15 +83,16 @@ def smoke(python: str | None, download: bool, saved: Path | None, listing: bool,
     if listing:
         _list_recipes(as_json)
         return 0
-    options = SmokeOptions(**fields)
+    request, options, dialogue = gathered(Request, given), gathered(SmokeOptions, given), terminal(given)
+    if prune:
+        deliver(pruned := workflow.prune(dialogue), as_json)
+        return int(bool(pruned.go_ahead))
     if saved and options != SmokeOptions(budget=options.budget):
         raise click.UsageError(_("--evaluate uses the saved run's own settings. Only --budget can change."))
-    request, dialogue = Request(python=python, recipe=options.recipe, model=options.model), terminal(download=download)
     if saved:
         result = workflow.evaluate(request, saved, options.budget, dialogue)
     else:
         result = workflow.smoke(request, options, Mirrors(), dialogue)
     dialogue.show(result_lines(result))
-    if as_json:
-        output.emit_json(result)
+    deliver(result, as_json)
     return 0 if result.passed else 1

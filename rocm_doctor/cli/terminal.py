@@ -1,23 +1,36 @@
 """The terminal's side of a workflow's dialogue."""
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from rocm_doctor.cli import output
+from rocm_doctor.workflows.option_values import gathered
 
 if TYPE_CHECKING:
     from rocm_doctor.core.facts.snapshot import Interpreter
     from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 
 
-def terminal(*, yes: bool = False, allow_system: bool = False, download: bool = False) -> "Dialogue":
+class Caller(NamedTuple):
+    """Click's `obj`, where a notebook runs a command in its own process."""
+
+    words: Sequence[str]
+    confirm: Callable[[str], bool] | None
+    results: list[object]
+
+
+def terminal(given: Mapping[str, Any]) -> "Dialogue":
+    """`given` are the command's options, with those of consent among them."""
     from rocm_doctor.cli.progress_bar import ProgressBar
     from rocm_doctor.proof.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Consent, Dialogue, Notice, Progress
 
-    bar = click.get_current_context().with_resource(ProgressBar())
+    context = click.get_current_context()
+    caller = context.obj or Caller(sys.argv[1:], output.confirm if output.interactive() else None, [])
+    bar = context.with_resource(ProgressBar())
 
     def on_event(event: "Event") -> None:
         if isinstance(event, SmokeProgress):
@@ -32,10 +45,18 @@ def terminal(*, yes: bool = False, allow_system: bool = False, download: bool = 
     def ask(question: "Question") -> bool:
         bar.finish()
         output.show(question.details, err=not sys.stdout.isatty())
-        return output.confirm(question.text)
+        return bool(caller.confirm and caller.confirm(question.text))
 
-    consent, command = Consent(yes, allow_system, download), ("rocm-doctor", *sys.argv[1:])
-    return Dialogue(consent, on_event, ask if output.interactive() else None, command=command)
+    command = ("rocm-doctor", *caller.words)
+    return Dialogue(gathered(Consent, given), on_event, ask if caller.confirm else None, command=command)
+
+
+def deliver(result: object, as_json: bool) -> None:
+    """The workflow has already shown it as text."""
+    if caller := click.get_current_context().obj:
+        caller.results.append(result)
+    if as_json:
+        output.emit_json(result)
 
 
 def warn_if_interrupted(python: "Interpreter") -> None:

@@ -1,12 +1,15 @@
+from typing import Any
+
 import click
 
-from rocm_doctor.cli import options, output
-from rocm_doctor.cli.terminal import terminal
+from rocm_doctor.cli import options
+from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli.terminal import deliver, terminal
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 
 
-@click.command(epilog="Example: rocm-doctor undo --python ~/venv")
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor undo --python ~/venv")
 @click.argument("change", type=int, required=False)
 @options.python_option
 @options.yes_option
@@ -14,19 +17,15 @@ from rocm_doctor.core.i18n import _
 @click.option("--force", is_flag=True, help="Go back even over later changes, which are then kept aside.")
 @options.allow_system_option
 @options.json_option
-def undo(
-    change: int | None, python: str | None, yes: bool, keep_later: bool, force: bool, allow_system: bool, as_json: bool
-) -> int:
+def undo(change: int | None, python: str | None, keep_later: bool, force: bool, as_json: bool, **given: Any) -> int:
     """Take back the latest change, or number CHANGE of `history`, byte for byte and with no network."""
     from rocm_doctor.environment.environment import Environment
     from rocm_doctor.workflows import undo as workflow
 
     if keep_later and force:
         raise InputError(_("Choose one of --keep-later and --force."))
-    dialogue = terminal(yes=yes, allow_system=allow_system)
     result = workflow.undo(
-        Environment.find(python), change, "displace" if force else "keep" if keep_later else "refuse", dialogue
+        Environment.find(python), change, "displace" if force else "keep" if keep_later else "refuse", terminal(given)
     )
-    if as_json:
-        output.emit_json(result)
+    deliver(result, as_json)
     return int(bool(result.go_ahead))

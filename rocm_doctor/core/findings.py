@@ -10,8 +10,8 @@ from rocm_doctor.core.versions import name_of
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 Level = Literal["safe", "consent", "manual"]
-Layer = Literal["gpu", "driver", "rocm", "torch", "libraries", "model"]
-LAYERS: tuple[Layer, ...] = ("gpu", "driver", "rocm", "torch", "libraries", "model")
+Layer = Literal["gpu", "driver", "rocm", "torch", "libraries", "model", "system"]
+LAYERS: tuple[Layer, ...] = ("gpu", "driver", "rocm", "torch", "libraries", "model", "system")
 
 
 class Require(msgspec.Struct, frozen=True, tag_field="action", tag="require"):

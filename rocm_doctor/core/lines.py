@@ -20,6 +20,7 @@ LAYER_NAMES: dict[Layer, str] = {
     "torch": N_("torch"),
     "libraries": N_("Libraries"),
     "model": N_("Model"),
+    "system": N_("System"),
 }
 _BREAKS = re.compile(r"(?:（?[\u4e00-\u9fff]|[^\s\u4e00-\u9fff，。；：、）？]+|\S)[，。；：、）？]*\s*")
 

@@ -1,13 +1,16 @@
 """The page of each finding id: a rule's docstring, or an entry of rules/data/pages/."""
 
 import inspect
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import msgspec
 
+from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.tables import DATA
 from rocm_doctor.core.findings import Layer
+from rocm_doctor.core.i18n import _
 from rocm_doctor.rules import files, machine
 from rocm_doctor.rules.base import Rule
 
@@ -36,3 +39,11 @@ def pages() -> dict[str, Page]:
         for name, fields in msgspec.toml.decode(file.read_bytes()).items():
             found[name] = msgspec.convert({"id": name} | fields, Page)
     return found
+
+
+def known_ids(given: Iterable[str]) -> tuple[str, ...]:
+    """Each may be a list with commas."""
+    ids = tuple(name.strip() for names in given for name in names.split(","))
+    if unknown := [name for name in ids if name not in pages()]:
+        raise InputError(_("There is no finding called {id}. `rocm-doctor rules` lists them.").format(id=unknown[0]))
+    return ids

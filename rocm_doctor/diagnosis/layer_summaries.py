@@ -1,4 +1,4 @@
-"""The stack in six lines: what each layer consists of, and how it fared."""
+"""The stack, a line for each layer: what each layer consists of, and how it fared."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -69,8 +69,20 @@ def _model(case: Case, needs: Fit | None) -> str | None:
     return text
 
 
+def _system(case: Case) -> str | None:
+    system = case.snapshot.system
+    if not system.usable_ram_bytes:
+        return None
+    parts = [
+        system.distribution,
+        _("in a container") if system.container else None,
+        f"{size(system.usable_ram_bytes)} RAM",
+    ]
+    return ", ".join(filter(None, parts))
+
+
 def summarize_layers(case: Case, findings: Sequence[Finding], needs: Fit | None) -> tuple[LayerSummary, ...]:
-    texts = (_gpu(case), _driver(case), _rocm(case), _torch(case), _libraries(case), _model(case, needs))
+    texts = (_gpu(case), _driver(case), _rocm(case), _torch(case), _libraries(case), _model(case, needs), _system(case))
     # An import can fail with no finding in its layer, when a fault below hides the rule.
     unproven = {"libraries"} if failures(case, "import") else set()
     unproven |= set() if any(gpu.memory_bytes for gpu in case.training_gpus) else {"model"}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.gpu_names import gpu_targets
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.recipe import load_goal
 from rocm_doctor.core.facts.snapshot import Snapshot
@@ -29,7 +30,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     snapshot_file: Path | None = None
     root: Path | None = None
     gpus: tuple[str, ...] = ()
-    data: Path | None = None
+    tables: Path | None = None
     recipe: str | None = None
     model: str | None = None
     ignore: tuple[str, ...] = ()
@@ -55,10 +56,11 @@ def examine(request: Request, cancel: threading.Event | None = None) -> Case:
         snapshot = load_snapshot(request.snapshot_file)
     else:
         host = Host(os.environ, request.root, cancel)
-        snapshot = take_snapshot(host, request.python, request.gpus, meanwhile=lambda: load_tables(request.data))
-    tables = load_tables(request.data)
+        gpus = gpu_targets(request.gpus, load_tables(request.tables)) if request.gpus else ()
+        snapshot = take_snapshot(host, request.python, gpus, meanwhile=lambda: load_tables(request.tables))
+    tables = load_tables(request.tables)
     goal = load_goal(request.recipe, request.model, tables)
-    named = {"--recipe": request.recipe, "--model": request.model, "--data": request.data}
+    named = {"--recipe": request.recipe, "--model": request.model, "--tables": request.tables}
     options = {option: str(value) for option, value in named.items() if value}
     return Case(snapshot, tables, msgspec.structs.replace(goal, options=options))
 

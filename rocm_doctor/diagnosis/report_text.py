@@ -8,6 +8,7 @@ from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import LAYER_NAMES, MARKS, Line, cells, finding_lines, layer_tone, pad, paragraph
 from rocm_doctor.environment.target import ORIGINS
+from rocm_doctor.rules.machine import having
 
 if TYPE_CHECKING:
     from rocm_doctor.diagnosis.finding_pages import Page
@@ -52,6 +53,10 @@ def _is_aside(finding: Finding) -> bool:
     return finding.severity == "info" and finding.layer != "model" and not finding.location
 
 
+def is_background(finding: Finding) -> bool:
+    return finding.severity == "info" and finding.id in having("background")
+
+
 def report_lines(report: Report, *, verbose: bool = False) -> Iterator[Line]:
     yield Line(heading(report), "strong")
     for finding in report.findings:
@@ -64,7 +69,7 @@ def report_lines(report: Report, *, verbose: bool = False) -> Iterator[Line]:
         yield Line()
         yield from (Line(f"{MARKS['skipped']} {skipped.id}: {skipped.reason}", "dim") for skipped in report.skipped)
         yield from paragraph(f"{MARKS['ok']} {' '.join(report.passed)}", tone="dim")
-    elif notes := [finding for finding in report.findings if _is_aside(finding)]:
+    elif notes := [finding for finding in report.findings if _is_aside(finding) and not is_background(finding)]:
         yield Line()
         for note in notes:
             yield from paragraph(f"{MARKS['info']} {note.id}: {note.message}", tone="dim")

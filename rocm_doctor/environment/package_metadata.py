@@ -3,20 +3,17 @@
 import os
 import re
 from collections.abc import Iterable
+from email.parser import HeaderParser
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.facts.snapshot import Package
 from rocm_doctor.environment.host import Host
 
 _HEAD_BYTES = 1 << 14
-_FIELD = re.compile(r"^(Name|Version|Requires-Dist): *([^\r\n]*)", re.MULTILINE)
 _END_OF_HEADER = re.compile(r"\n\r?\n")
-
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name.strip()).lower()
 
 
 def _worth_recording(requirements: Iterable[str]) -> tuple[str, ...]:
@@ -25,15 +22,14 @@ def _worth_recording(requirements: Iterable[str]) -> tuple[str, ...]:
 
 
 def parse_metadata(text: str, location: str, info: str) -> Package:
-    fields = _FIELD.findall(_END_OF_HEADER.split(text, 1)[0])
-    stated = {key: value.strip() for key, value in reversed(fields)}
+    stated = HeaderParser().parsestr(_END_OF_HEADER.split(text, 1)[0])
     folder_name, _dash, folder_version = info.rpartition(".")[0].partition("-")
     return Package(
-        name=canonical(stated.get("Name") or folder_name),
-        version=stated.get("Version") or folder_version.split("-py")[0],
+        name=canonicalize_name(stated.get("Name", folder_name).strip() or folder_name),
+        version=stated.get("Version", "").strip() or folder_version.split("-py")[0],
         location=location,
         info=info,
-        requires=_worth_recording(value for key, value in fields if key == "Requires-Dist"),
+        requires=_worth_recording(stated.get_all("Requires-Dist", ())),
         damaged=not (stated.get("Name") and stated.get("Version")),
     )
 

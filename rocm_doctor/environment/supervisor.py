@@ -11,6 +11,7 @@ import os
 import resource
 import select
 import signal
+import subprocess
 import termios
 import threading
 from collections.abc import Callable, Sequence
@@ -20,9 +21,8 @@ from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
 
 FORWARDED = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-FROM_THE_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
-SI_KERNEL = 0x80
 TICK_SECONDS = 0.25
+WITNESS_SECONDS = 0.2
 LONGEST_HELD_LINE = 1 << 16
 
 
@@ -77,18 +77,43 @@ class _Channel:
         return bool(data)
 
 
+class _Witness:
+    """A shell in our process group. A signal that it gets too was sent to the group, so the command has it already."""
+
+    def __init__(self) -> None:
+        traps = "".join(f"trap 'echo {number:d}; again=1' {number:d}; " for number in FORWARDED)
+        script = f'{traps} echo; while again=; read -r _ || [ "$again" ]; do :; done'
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        assert self._shell.stdout
+        self._reports = self._shell.stdout
+        self._reports.readline()
+
+    def also_got(self, number: int) -> bool:
+        while select.select([self._reports], [], [], WITNESS_SECONDS)[0] and (line := self._reports.readline()):
+            if int(line) == number:
+                return True
+        return False
+
+    def close(self) -> None:
+        self._shell.communicate()
+
+
 def supervise(command: Sequence[str], on_output: Callable[[bytes], None], on_tick: Callable[[int], None]) -> Ending:
     """`on_tick` gets the command's process id a few times a second. Call this from the main thread."""
     together = os.path.sameopenfile(1, 2)  # One channel then keeps the order of the two.
     channels = [_Channel.open(1, 2)] if together else [_Channel.open(1), _Channel.open(2)]
+    witness = _Witness()
     awaited = {*FORWARDED, signal.SIGCHLD, signal.SIGWINCH}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
     exited = threading.Event()
     pump = threading.Thread(target=_pump, args=(channels, on_output, exited), daemon=True)
     pump.start()
     try:
-        return _wait(_spawn(command, channels, mask), awaited, channels, on_tick)
+        return _wait(_spawn(command, channels, mask), awaited, channels, witness, on_tick)
     finally:
+        witness.close()
         exited.set()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         pump.join()
@@ -109,7 +134,11 @@ def _spawn(command: Sequence[str], channels: Sequence[_Channel], mask: set[int])
 
 
 def _wait(
-    pid: int, awaited: set[signal.Signals], channels: Sequence[_Channel], on_tick: Callable[[int], None]
+    pid: int,
+    awaited: set[signal.Signals],
+    channels: Sequence[_Channel],
+    witness: _Witness,
+    on_tick: Callable[[int], None],
 ) -> Ending:
     interrupted = False
     while True:
@@ -122,7 +151,7 @@ def _wait(
             os.kill(pid, signal.SIGWINCH)  # It may have asked for the size before we had copied it.
         elif received.si_signo in FORWARDED:
             interrupted |= received.si_signo not in (signal.SIGUSR1, signal.SIGUSR2)
-            if not (received.si_signo in FROM_THE_KEYBOARD and received.si_code == SI_KERNEL):  # It has those already.
+            if not (witness.also_got(received.si_signo) and os.getpgid(pid) == os.getpgrp()):
                 os.kill(pid, received.si_signo)
         done, status = os.waitpid(pid, os.WNOHANG)
         if done:

@@ -1,12 +1,9 @@
 """Probes read the machine through a Host and fill in a Snapshot. They judge nothing."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from rocm_doctor import __version__
-from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.snapshot import Driver, Gpu, Snapshot, Tool
-from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.interpreter import probe_interpreter
 from rocm_doctor.environment.package_metadata import probe_packages
@@ -20,14 +17,6 @@ from rocm_doctor.probes.torch_build import probe_torch
 from rocm_doctor.probes.workspace import probe_workspace
 
 
-def declared_gpus(names: Sequence[str]) -> tuple[Gpu, ...]:
-    targets = [target for name in names for target in re.split(r"[,;\s]+", name.strip().lower())]
-    for target in targets:
-        if not re.fullmatch(r"gfx[0-9]{1,3}[0-9a-f]{2}", target):
-            raise InputError(_("--gpu takes a target such as gfx942 or gfx1100, not {name!r}.").format(name=target))
-    return tuple(Gpu(gfx=target) for target in targets)
-
-
 def _gpus_of_rocminfo(tools: Sequence[Tool]) -> tuple[Gpu, ...]:
     """WSL has no sysfs to ask."""
     seen = [gpu for tool in tools if tool.name == "rocminfo" for gpu in tool.reading.gpus]
@@ -35,10 +24,10 @@ def _gpus_of_rocminfo(tools: Sequence[Tool]) -> tuple[Gpu, ...]:
 
 
 def take_snapshot(
-    host: Host, python: str | None, gpu_names: Sequence[str] = (), meanwhile: Callable[[], object] = lambda: None
+    host: Host, python: str | None, targets: Sequence[str] = (), meanwhile: Callable[[], object] = lambda: None
 ) -> Snapshot:
     """Nothing here imports torch. `meanwhile` is work to do while the child processes answer."""
-    gpus = declared_gpus(gpu_names)
+    gpus = tuple(Gpu(gfx=target) for target in targets)
     hardware = not gpus and not host.is_image
     with host.threads(1 + len(TOOLS)) as pool:
         answer = pool.submit(probe_interpreter, host, python)

@@ -1,7 +1,7 @@
 """Which recipes to run, on which device and in which precision, and what each would download."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -9,7 +9,7 @@ from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.facts.devices import Device, rocr_visible
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.memory_estimate import estimate
-from rocm_doctor.core.facts.recipe import DEFAULT, NOT_GEMMA, TINY, Recipe, load_goal, load_recipe
+from rocm_doctor.core.facts.recipe import DEFAULT, NOT_GEMMA, TINY, Precision, Recipe, load_goal, load_recipe
 from rocm_doctor.core.facts.run_record import Expected
 from rocm_doctor.core.facts.tables import Model
 from rocm_doctor.core.findings import Report
@@ -35,10 +35,10 @@ class SmokeOptions(msgspec.Struct, frozen=True, kw_only=True):
     labels: str | None = None
     source: Source = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    dtype: str | None = None
-    budget: int = DEFAULT_BUDGET
-    steps: int | None = None
-    seed: int = 0
+    dtype: Precision | None = None
+    budget: Annotated[int, msgspec.Meta(ge=1)] = DEFAULT_BUDGET
+    steps: Annotated[int, msgspec.Meta(ge=3)] | None = None
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
     output: Path | None = None
 
 

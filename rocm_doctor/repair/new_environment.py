@@ -101,9 +101,9 @@ def prepare_install(
         raise DoctorError(_("{path} has a torch already. `rocm-doctor fix` repairs it.").format(path=folder))
     if "torch" not in case.packages and (options.pin.driver or case.snapshot.hardware == "declared"):
         case = on_driver(case, options.pin.driver)
-    wishes = replace(options.pin, extras=(*options.pin.extras, "pip", *["ipykernel"] * options.wants_kernel))
+    choice = replace(options.pin, extras=(*options.pin.extras, "pip", *["ipykernel"] * options.wants_kernel))
     with Uv(Environment(case.snapshot.python), options.mirrors, progress, cancel) as uv:
-        pin, resolution = pin_stack(uv, case, wishes)
+        pin, resolution = pin_stack(uv, case, choice)
         assert resolution
         # A side environment does not run the hook of the one that it inherits from.
         needed = {name: value for name, value in uv.environment.lacking_in_shell.items() if inherited}

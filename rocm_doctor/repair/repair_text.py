@@ -1,4 +1,4 @@
-"""Plans, results, the history and the guard as plain lines."""
+"""Plans, and what came of them, as plain lines."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,7 +11,7 @@ from rocm_doctor.core.text import shell, shell_commands
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import Variables
 from rocm_doctor.in_target.startup_hook import LOADER_VARIABLES
-from rocm_doctor.repair.apply import Repair
+from rocm_doctor.repair.apply import AppliedFix, FailedFix, Repair
 from rocm_doctor.repair.new_environment import Installation
 from rocm_doctor.repair.plan import Plan, PlannedFix
 
@@ -79,12 +79,11 @@ def variable_lines(variables: Variables) -> Iterator[Line]:
         yield Line(f"    import os; {statement}", "command")
 
 
-def applied_lines(repair: Repair) -> Iterator[Line]:
-    change = repair.change
-    for failure in repair.failures:
+def outcome_lines(applied: Iterable[AppliedFix], failures: Iterable[FailedFix]) -> Iterator[Line]:
+    for failure in failures:
         heading = _("{id} was not fixed, and nothing of it remains").format(id=failure.id)
         yield from (Line(f"{MARKS['error']} {heading}", "error"), *paragraph(failure.reason, "  "))
-    for fix in repair.applied:
+    for fix in applied:
         if fix.outcome == "fixed":
             yield Line(f"{MARKS['ok']} " + _("Fixed {id}").format(id=fix.id), "ok")
         elif fix.outcome == "not-tried":
@@ -92,6 +91,11 @@ def applied_lines(repair: Repair) -> Iterator[Line]:
         else:
             yield Line(f"{MARKS['warning']} " + _("{id}: installed, but not proven").format(id=fix.id), "warning")
             yield from paragraph(fix.reason or "", "  ")
+
+
+def applied_lines(repair: Repair) -> Iterator[Line]:
+    change = repair.change
+    yield from outcome_lines(repair.applied, repair.failures)
     if change.displaced.exists():
         yield Line(
             _("What was changed meanwhile by another program is in {path}.").format(path=change.displaced), "warning"

@@ -1,4 +1,4 @@
-"""The frame: tabs, the shared diagnosis, the command palette and quitting."""
+"""The frame: tabs, the command palette and quitting."""
 
 import asyncio
 import importlib
@@ -6,23 +6,21 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from textual.app import App, ComposeResult, SystemCommand
+from textual.app import ComposeResult, SystemCommand
 from textual.binding import Binding, BindingType
-from textual.reactive import var
 from textual.screen import Screen
 from textual.widgets import Footer, Static, TabbedContent, TabPane
 
-from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.lines import Line
 from rocm_doctor.tui.diagnose_tab import DiagnosePane
 from rocm_doctor.tui.dialogs import TextDialog, help_lines
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import TranslatedKeys, plain
+from rocm_doctor.tui.workbench import Workbench
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis.machine import Diagnosis, Request
-    from rocm_doctor.wheels.resolving.mirrors import Mirrors
+    from rocm_doctor.diagnosis.machine import Diagnosis
 
 # Each is the class NamePane of the module name_tab, imported when its tab is first opened.
 TABS = {"diagnose": N_("Diagnose"), "fix": N_("Fix"), "smoke": N_("Smoke"), "pin": N_("Pin"), "explain": N_("Explain")}
@@ -31,6 +29,7 @@ TABS = {"diagnose": N_("Diagnose"), "fix": N_("Fix"), "smoke": N_("Smoke"), "pin
 class MainScreen(TranslatedKeys[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(str(number), f"app.open('{name}')", show=False) for number, name in enumerate(TABS, 1)),
+        Binding("h", "app.heal", N_("Heal")),
         Binding("t", "app.toggle_dark", show=False),
         Binding("question_mark,f1", "app.help", N_("Help")),
         Binding("q", "app.quit", N_("Quit")),
@@ -46,56 +45,29 @@ class MainScreen(TranslatedKeys[None]):
         yield Footer(show_command_palette=False)
 
 
-class DoctorApp(App[None]):
+class DoctorApp(Workbench):
     TITLE = "rocm-doctor"
     CSS_PATH = "app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False)]
 
-    diagnosis: "var[Diagnosis | None]" = var(None, init=False)
-
-    def __init__(self, asked: Mapping[str, Any], index_url: str | None = None, torch_index: str | None = None) -> None:
-        """`asked` holds the fields of a Request. They stay a dict so that the first screen waits for no import."""
-        super().__init__()
-        self.asked = dict(asked)
-        self.indexes = (index_url, torch_index)
+    def __init__(self, asked: Mapping[str, Any]) -> None:
+        super().__init__(asked)
         self.panes: dict[str, Pane] = {}
         self.animation_level = "none"  # Each frame is traffic over SSH.
-
-    @property
-    def request(self) -> "Request":
-        from rocm_doctor.diagnosis.machine import Request
-
-        return Request(**self.asked)
-
-    @property
-    def mirrors(self) -> "Mirrors":
-        from rocm_doctor.wheels.resolving.mirrors import Mirrors
-
-        return Mirrors(*self.indexes)
-
-    @property
-    def read_only(self) -> bool:
-        return bool(self.asked.get("snapshot_file"))
-
-    @property
-    def main(self) -> Screen[object]:
-        return self.screen_stack[0]
-
-    @property
-    def active_tab(self) -> str:
-        return self.main.query_one(TabbedContent).active
+        self._heal_when_open = False
 
     def get_default_screen(self) -> Screen[None]:
         return MainScreen()
 
     def on_ready(self) -> None:
-        self.check_again()
+        self.examine()
 
-    def check_again(self) -> None:
-        self.main.query_one(DiagnosePane).action_check()
-
-    def switch_to(self, python: str) -> None:
-        self.asked["python"], self.diagnosis = python, None
+    def examine(self, python: str | None = None) -> None:
+        pane = self.main.query_one(DiagnosePane)
+        if python:
+            pane.examine(python)
+        else:
+            pane.action_check()
 
     def watch_diagnosis(self, diagnosis: "Diagnosis | None") -> None:
         from rocm_doctor.diagnosis.report_text import heading
@@ -105,12 +77,13 @@ class DoctorApp(App[None]):
             subject = _("Snapshot {path}, read-only").format(path=self.asked["snapshot_file"].name) + f" · {subject}"
         self.main.query_one("#heading", Static).update(plain("rocm-doctor  ", "strong") + plain(subject, "dim"))
 
-    def show_hint(self, text: str) -> None:
-        self.main.query_one("#hint", Static).update(plain(f"→ {text}"))
-
-    def action_open(self, name: str) -> None:
-        self.main.set_focus(None)  # A focused widget would pull its own tab back.
-        self.main.query_one(TabbedContent).active = name
+    async def action_heal(self) -> None:
+        """It runs in the Smoke tab, which has the loss curve."""
+        if self.active_tab == "smoke":
+            await self.panes["smoke"].run_action("heal")
+        else:
+            self._heal_when_open = True
+            self.action_open("smoke")
 
     async def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
         name = event.pane.id or ""
@@ -121,6 +94,9 @@ class DoctorApp(App[None]):
         if self.active_tab == name:
             self.panes[name].enter()
             self.panes[name].update_actions()
+        if name == "smoke" and self._heal_when_open:
+            self._heal_when_open = False
+            await self.panes[name].run_action("heal")
 
     def action_help(self) -> None:
         self.push_screen(TextDialog(_("Help"), help_lines()))
@@ -138,21 +114,10 @@ class DoctorApp(App[None]):
                 yield SystemCommand(_(binding.description), binding.key, partial(pane.run_action, binding.action))
         for number, (name, title) in enumerate(TABS.items(), 1):
             yield SystemCommand(_("Go to {tab}").format(tab=_(title)), str(number), partial(self.action_open, name))
+        yield SystemCommand(_("Heal"), "h", self.action_heal)
         yield SystemCommand(_("Light or dark"), "t", self.action_toggle_dark)
         yield SystemCommand(_("Help"), "?", self.action_help)
         yield SystemCommand(_("Quit"), "q", self.action_quit)
-
-    def machine_in_use(self) -> bool:
-        return any(pane.using_machine for pane in self.panes.values())
-
-    def claim_machine(self) -> None:
-        if self.machine_in_use():
-            raise DoctorError(_("Another tab is still working on the environment."))
-        self.panes["diagnose"].cancel.set()  # Its probes would import packages that are being replaced.
-
-    def cancel_all(self) -> None:
-        for pane in self.panes.values():
-            pane.cancel.set()
 
     async def action_quit(self) -> None:
         self.cancel_all()

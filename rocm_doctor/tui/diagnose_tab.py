@@ -98,7 +98,7 @@ class DiagnosePane(Pane):
             return (
                 _("Press 2 to see the repairs.")
                 if read_only
-                else _("Press 2 to repair. Nothing changes until you confirm.")
+                else _("Press h to repair and prove it, or 2 to choose. You will be asked first.")
             )
         if self.busy:
             return _("Importing the libraries and testing the GPU…")
@@ -131,12 +131,13 @@ class DiagnosePane(Pane):
 
     def show_diagnosis(self, diagnosis: "Diagnosis") -> None:
         from rocm_doctor.changes.store import interrupted
-        from rocm_doctor.diagnosis.report_text import tally
+        from rocm_doctor.diagnosis.report_text import is_background, tally
         from rocm_doctor.environment.environment import Environment
 
         options, wanted, report = self.query_one(OptionList), self.query_one(Filter).value.lower(), diagnosis.report
         current = self.selected
-        self.shown = tuple(f for f in report.findings if wanted in f"{f.id} {f.severity} {f.layer} {f.message}".lower())
+        listed = [finding for finding in report.findings if wanted or not is_background(finding)]
+        self.shown = tuple(f for f in listed if wanted in f"{f.id} {f.severity} {f.layer} {f.message}".lower())
         options.set_options(plain(f"{MARKS[f.severity]} {f.id}", f.severity) for f in self.shown)
         self.query_one("#stack").border_subtitle = plain(tally(report))
         if self.shown:
@@ -145,7 +146,7 @@ class DiagnosePane(Pane):
             skipped = [Line(f"{MARKS['skipped']} {item.id}: {item.reason}", "dim") for item in report.skipped]
             clear = [Line(f"{MARKS['ok']} " + _("No problem was found."), "ok"), Line(), Line(_("Skipped"), "strong")]
             self.output.border_title = ""
-            self.output.show([Line(_("No finding matches the filter."))] if report.findings else [*clear, *skipped])
+            self.output.show([Line(_("No finding matches the filter."))] if wanted else [*clear, *skipped])
         if not self.doctor.read_only and interrupted(Environment(diagnosis.case.snapshot.python)):
             self.notify(_("A change to this environment was cut short. Undo it in the Fix tab."), severity="warning")
 
@@ -190,7 +191,7 @@ class DiagnosePane(Pane):
             self.examine(python)
 
     def examine(self, python: str) -> None:
-        self.doctor.switch_to(python)
+        self.doctor.asked["python"], self.doctor.diagnosis = python, None
         self.query_one(OptionList).clear_options()
         self.output.border_title = self.query_one("#stack").border_subtitle = ""
         self.output.show([])

@@ -68,7 +68,7 @@ class Prompt(Dialog[str]):
         yield Input(self.value)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value.strip() or None)
+        self.dismiss(event.value.strip())
 
 
 def help_lines() -> Iterator[Line]:
@@ -85,6 +85,7 @@ def help_lines() -> Iterator[Line]:
     yield Line()
     keys = {
         "1 … 5": _("Go to that tab"),
+        "h": _("The whole job: check, fix, check again, smoke."),
         "Tab ↑ ↓": _("Move between panels, and within one"),
         "Esc": _("Cancel the work, or leave a text field"),
         "Ctrl+P": _("All commands"),

@@ -57,7 +57,7 @@ class FixPane(Pane):
         if self.doctor.read_only:
             return _("A snapshot cannot be changed. Press c to copy the commands.")
         if self.using_machine:
-            return _("Repairing. Esc rolls it back.")
+            return _("Esc cancels, and rolls back whatever was begun.")
         if self.chosen:
             return _("Press a to see exactly what would change. You will be asked first.")
         if self.doctor.diagnosis and not sinking_errors(self.diagnosis.report):
@@ -142,7 +142,7 @@ class FixPane(Pane):
         python = self.diagnosis.case.snapshot.python.executable
         self._begin(_("Undo"))
         if (await self.converse(lambda dialogue: undo(Environment.find(python), None, "refuse", dialogue))).undone:
-            self.doctor.check_again()
+            self.doctor.examine()
 
     def action_guard(self) -> None:
         self.start(self._guard)
@@ -156,4 +156,4 @@ class FixPane(Pane):
 
         self._begin(_("Guard"))
         if await self.converse(toggle):
-            self.doctor.check_again()
+            self.doctor.examine()

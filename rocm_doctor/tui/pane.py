@@ -17,10 +17,10 @@ from rocm_doctor.core.redaction import redact_command
 from rocm_doctor.core.text import printable
 from rocm_doctor.tui.dialogs import Confirm, Prompt
 from rocm_doctor.tui.widgets import LinesView
+from rocm_doctor.tui.workbench import Workbench
 
 if TYPE_CHECKING:
     from rocm_doctor.diagnosis.machine import Diagnosis
-    from rocm_doctor.tui.app import DoctorApp
     from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 
 T = TypeVar("T")
@@ -40,8 +40,8 @@ class Pane(Vertical):
         self.using_machine = False
 
     @property
-    def doctor(self) -> "DoctorApp":
-        return cast("DoctorApp", self.app)
+    def doctor(self) -> Workbench:
+        return cast(Workbench, self.app)
 
     @property
     def diagnosis(self) -> "Diagnosis":
@@ -140,8 +140,8 @@ class Pane(Vertical):
         else:
             self.output.add([*paragraph(f"{MARKS['error']} {first}", tone="error"), *map(Line, rest)])
 
-    async def converse(self, workflow: "Callable[[Dialogue], T]") -> T:
-        """Run a workflow in a thread. A dialog names a system interpreter, so agreeing stands for --allow-system."""
+    def dialogue(self, cancel: threading.Event) -> "Dialogue":
+        """For a workflow's thread. A dialog names a system interpreter, so agreeing stands for --allow-system."""
         from rocm_doctor.workflows.dialogue import Consent, Dialogue
 
         def report(event: "Event") -> None:
@@ -150,10 +150,11 @@ class Pane(Vertical):
         def ask(question: "Question") -> bool:
             return self.confirm_from_thread(question.text, question.details or paragraph(question.text))
 
+        return Dialogue(Consent(allow_system=True), report, ask, cancel)
+
+    async def converse(self, workflow: "Callable[[Dialogue], T]") -> T:
         try:
-            return await self.on_machine(
-                lambda cancel: workflow(Dialogue(Consent(allow_system=True), report, ask, cancel))
-            )
+            return await self.on_machine(lambda cancel: workflow(self.dialogue(cancel)))
         finally:
             drained = asyncio.Event()
             if self.call_later(drained.set):  # So that what the caller shows comes after the events.
@@ -168,10 +169,6 @@ class Pane(Vertical):
             self.output.add(event.lines)
         elif isinstance(event, Diagnosed):
             self.doctor.diagnosis = event.diagnosis
-
-    def progress(self, message: str) -> None:
-        """From a worker's thread."""
-        self.call_later(lambda: self.output.add([Line(message, "dim")]))
 
     async def confirm(self, question: str, lines: Iterable[Line]) -> bool:
         return bool(await self.app.push_screen_wait(Confirm(question, lines)))

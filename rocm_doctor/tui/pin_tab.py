@@ -12,7 +12,6 @@ from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.lines import Line
 from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.repair.new_environment import InstallOptions
-from rocm_doctor.tui.diagnose_tab import DiagnosePane
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.wheels.exports import form_of, write_export
@@ -20,7 +19,7 @@ from rocm_doctor.wheels.pin_text import pin_lines
 from rocm_doctor.wheels.pinning import Pin, PinOptions
 from rocm_doctor.wheels.profiles import DEFAULT, profiles
 from rocm_doctor.workflows.install import install
-from rocm_doctor.workflows.pin import make_pin
+from rocm_doctor.workflows.pin import pin
 
 
 class PinPane(Pane):
@@ -60,7 +59,7 @@ class PinPane(Pane):
             action, parameters
         )
 
-    def wishes(self, *, offline: bool) -> PinOptions:
+    def choice(self, *, offline: bool) -> PinOptions:
         profile = list(self.profiles)[self.query_one(OptionList).highlighted or 0]
         return PinOptions(profile=profile, fresh=self.fresh, offline=offline)
 
@@ -83,10 +82,12 @@ class PinPane(Pane):
         self.start(lambda: self._choose(offline=False))
 
     async def _choose(self, *, offline: bool) -> None:
-        diagnosis, wishes, mirrors = self.diagnosis, self.wishes(offline=offline), self.doctor.mirrors
+        app, diagnosis, choice = self.doctor, self.diagnosis, self.choice(offline=offline)
         self.output.show([])
         self.pin = None if offline else self.pin
-        self.pin = await self.in_thread(lambda cancel: make_pin(diagnosis, wishes, mirrors, self.progress, cancel))
+        self.pin = await self.in_thread(
+            lambda cancel: pin(app.request, choice, app.mirrors, self.dialogue(cancel), diagnosis)
+        )
         self.output.show(pin_lines(self.pin))
 
     def action_export(self) -> None:
@@ -94,10 +95,12 @@ class PinPane(Pane):
 
     async def _export(self) -> None:
         hint = _("The name decides the format: requirements.txt, constraints.txt, pyproject.toml or Dockerfile.")
-        if (pin := self.pin) and (name := await self.prompt(_("Export"), hint, "requirements.txt")):
+        if (chosen := self.pin) and (name := await self.prompt(_("Export"), hint, "requirements.txt")):
             path = Path(name).expanduser()
             if not path.exists() or await self.confirm(_("Replace this file?"), [Line(str(path))]):
-                if copy := await self.in_thread(lambda _cancel: write_export(pin, form_of(path), path, overwrite=True)):
+                if copy := await self.in_thread(
+                    lambda _cancel: write_export(chosen, form_of(path), path, overwrite=True)
+                ):
                     self.output.add([Line(_("What it replaced is in {path}.").format(path=copy))])
                 self.notify(_("Wrote {path}").format(path=name), markup=False)
 
@@ -105,15 +108,15 @@ class PinPane(Pane):
         self.start(self._install)
 
     async def _install(self) -> None:
-        app, wishes = self.doctor, self.wishes(offline=False)
+        app, choice = self.doctor, self.choice(offline=False)
         hint = _("The folder for a new virtual environment. The present one is left alone.")
         if not (folder := await self.prompt(_("Install"), hint, "~/train-env")):
             return
         self.output.show([])
-        options = InstallOptions(folder=Path(folder), pin=wishes, mirrors=app.mirrors)
+        options = InstallOptions(folder=Path(folder), pin=choice, mirrors=app.mirrors)
         result = await self.converse(lambda dialogue: install(app.request, options, dialogue))
         if result.installed and await self.confirm(
             _("Examine the new environment from now on?"), [Line(result.folder)]
         ):
-            app.main.query_one(DiagnosePane).examine(result.folder)
+            app.examine(result.folder)
             app.action_open("diagnose")

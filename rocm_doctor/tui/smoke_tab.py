@@ -1,6 +1,7 @@
 """Choose a recipe, watch it train, and read the verdict."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -12,6 +13,7 @@ from rocm_doctor.core.facts.recipe import list_recipes
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.lines import Line, finding_lines, paragraph
 from rocm_doctor.core.text import size
+from rocm_doctor.proof.inputs.hub_caches import data_files
 from rocm_doctor.proof.outputs.result_text import gate_lines, measurement_lines, verdict_lines
 from rocm_doctor.proof.progress import PHASES, SmokeProgress
 from rocm_doctor.proof.readiness import sinking_errors
@@ -20,6 +22,7 @@ from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.workflows.dialogue import Event
+from rocm_doctor.workflows.heal import heal
 from rocm_doctor.workflows.smoke import prove
 
 
@@ -34,14 +37,19 @@ def result_lines(result: SmokeResult) -> Iterator[Line]:
 
 
 class SmokePane(Pane):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("s", "start", N_("Start")), Binding("b", "back", N_("Recipes"))]
-    ACTS_ON_MACHINE = ("start",)
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("s", "start", N_("Start")),
+        Binding("d", "rows", N_("Your rows")),
+        Binding("b", "back", N_("Recipes")),
+    ]
+    ACTS_ON_MACHINE = ("start", "heal", "rows")
 
     def __init__(self) -> None:
         super().__init__()
         default = _("The tiny Gemma 4 first, then the largest model that fits. Asks before any download.")
         self.recipes = {None: default} | {recipe.name: _(recipe.description) for recipe in list_recipes()}
         self.phase = ""
+        self.rows: Path | None = None
 
     def compose(self) -> ComposeResult:
         with Vertical(id="live", classes="panel") as live:
@@ -56,6 +64,7 @@ class SmokePane(Pane):
             yield LinesView(id="output")
         with Horizontal(classes="buttons"):
             yield button(_("Start"), "start", primary=True)
+            yield button(_("Your rows"), "rows")
             yield button(_("Recipes"), "back")
             yield button(_("Cancel"), "cancel")
 
@@ -66,7 +75,7 @@ class SmokePane(Pane):
         if self.doctor.read_only:
             return _("A snapshot cannot train. Run this on the machine itself.")
         if self.has_class("-run"):
-            return _("Training. Esc cancels.") if self.busy else _("Press b to choose another recipe.")
+            return _("Working. Esc cancels.") if self.busy else _("Press b to choose another recipe.")
         return _("Press s to fine-tune. A recipe takes five minutes at most.")
 
     def update_actions(self) -> None:
@@ -86,7 +95,10 @@ class SmokePane(Pane):
             "gradients against the CPU's, the scores on rows that were not trained on, and the saved adapter."
         )
         self.output.border_title = plain(self.recipe or _("Automatic"))
-        self.output.show([*paragraph(self.recipes[self.recipe], tone="strong"), Line(), *paragraph(method)])
+        data = _("Data: {data}").format(data=self.rows or _("the recipe's. Press d to give your own."))
+        self.output.show(
+            [*paragraph(self.recipes[self.recipe], tone="strong"), Line(), Line(data), Line(), *paragraph(method)]
+        )
 
     async def on_option_list_option_selected(self) -> None:
         await self.run_action("start")
@@ -99,6 +111,20 @@ class SmokePane(Pane):
 
     def action_start(self) -> None:
         self.start(self._run)
+
+    def action_heal(self) -> None:
+        self.start(self._heal)
+
+    def action_rows(self) -> None:
+        self.start(self._choose_rows)
+
+    async def _choose_rows(self) -> None:
+        hint = _("A JSONL, CSV or Parquet file, or a folder with train and test files. Empty: the recipe's data.")
+        name = await self.prompt(_("Your rows"), hint, str(self.rows or ""))
+        if name:
+            data_files(Path(name).expanduser())
+        self.rows = Path(name).expanduser() if name else None if name == "" else self.rows
+        self.action_back()
 
     def show_event(self, event: "Event") -> None:
         if not isinstance(event, SmokeProgress):
@@ -119,16 +145,22 @@ class SmokePane(Pane):
         self.query_one("#figures", Static).update(plain("   ".join(filter(None, figures))))
 
     async def _run(self) -> None:
-        diagnosis, options = self.diagnosis, SmokeOptions(recipe=self.recipe, model=self.doctor.request.model)
+        app, diagnosis = self.doctor, self.diagnosis
         if errors := sinking_errors(diagnosis.report):
             said = [line for error in errors for line in paragraph(f"{error.id}: {error.message}", tone="error")]
             if not await self.confirm(_("These errors will probably sink the run. Start anyway?"), said):
                 return
+        options = self._begin()
+        result = await self.converse(lambda dialogue: prove(app.request, diagnosis, options, app.mirrors, dialogue))
+        self.output.show(result_lines(result))
 
+    async def _heal(self) -> None:
+        app, options = self.doctor, self._begin()
+        await self.converse(lambda dialogue: heal(app.request, options, app.mirrors, dialogue))
+
+    def _begin(self) -> SmokeOptions:
         self.add_class("-run")
         self.output.show([])
         self.phase = ""
         self.enter()
-        request, mirrors = self.doctor.request, self.doctor.mirrors
-        result = await self.converse(lambda dialogue: prove(request, diagnosis, options, mirrors, dialogue))
-        self.output.show(result_lines(result))
+        return SmokeOptions(recipe=self.recipe, model=self.doctor.request.model, data=self.rows)

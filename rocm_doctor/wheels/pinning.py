@@ -61,14 +61,14 @@ class Pin(msgspec.Struct, frozen=True, kw_only=True):
         return self.requirements[len(self.family) :]
 
 
-def pin_stack(uv: Uv, case: Case, wishes: PinOptions) -> tuple[Pin, Resolution | None]:
+def pin_stack(uv: Uv, case: Case, options: PinOptions) -> tuple[Pin, Resolution | None]:
     """Around the case's torch if it has one, else around a new one. Offline there is no resolution."""
-    profile = load_profile(wishes.profile)
-    case = with_profile(case, profile, wishes.extras)
+    profile = load_profile(options.profile)
+    case = with_profile(case, profile, options.extras)
     companions = [name for name in COMPANIONS if name in map(name_of, case.goal.requirements)]
     try:
         choose = _keep if "torch" in case.packages else _choose
-        pin, resolution = choose(uv, case, companions, wishes.offline)
+        pin, resolution = choose(uv, case, companions, options.offline)
     except NotOnIndex:
         raise
     except Unsolvable as error:
@@ -84,7 +84,7 @@ def pin_stack(uv: Uv, case: Case, wishes: PinOptions) -> tuple[Pin, Resolution |
         )[0]
         pin = msgspec.structs.replace(pin, index_url=hide_secrets(without_login(index.url)), flat=index.flat)
     reasons = (*pin.reasons, *([_(profile.advice)] if profile.advice else []))
-    return msgspec.structs.replace(pin, profile=wishes.profile, env=pin.env | _mask(case), reasons=reasons), resolution
+    return msgspec.structs.replace(pin, profile=options.profile, env=pin.env | _mask(case), reasons=reasons), resolution
 
 
 def _libraries(case: Case, hip: str | None, targets: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import msgspec
 
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import Line, paragraph
@@ -21,6 +23,9 @@ class Progress:
 
     message: str
 
+    def __str__(self) -> str:
+        return self.message
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -29,12 +34,15 @@ class Notice:
     lines: tuple[Line, ...]
     aside: bool = False  # It is no part of the result, so a terminal puts it on standard error.
 
+    def __str__(self) -> str:
+        return "\n".join(line.text for line in self.lines)
+
 
 @dataclass(frozen=True)
 class Diagnosed:
     """The environment was examined, or examined again after a change."""
 
-    diagnosis: "Diagnosis"
+    diagnosis: "Diagnosis" = field(repr=False)
 
 
 Event: TypeAlias = "Progress | Notice | Diagnosed | SmokeProgress"
@@ -52,8 +60,7 @@ class Question:
         return "\n".join([*(line.text for line in self.details), self.text])
 
 
-@dataclass(frozen=True)
-class Consent:
+class Consent(msgspec.Struct, frozen=True):
     """What was agreed to beforehand. `yes` covers previewed changes, and never a fix that needs its own consent."""
 
     yes: bool = False
@@ -68,6 +75,9 @@ class Dialogue:
     ask: Callable[[Question], bool] | None = None  # None: nobody can answer.
     cancel: threading.Event | None = None
     command: tuple[str, ...] = ()  # What started it, so that a refusal can print the command that would go ahead.
+
+    def with_yes(self, yes: bool) -> "Dialogue":
+        return replace(self, consent=msgspec.structs.replace(self.consent, yes=yes))
 
     def progress(self, message: str) -> None:
         self.on_event(Progress(message))
@@ -92,13 +102,14 @@ class Dialogue:
         return allowed and self.consent.yes
 
     def refuse(self, environment: Environment | None = None) -> str:
-        """Say that nothing was changed, and return the command that would go ahead."""
+        """Say that nothing was changed, and return the command that would go ahead, or the arguments for the API."""
         needs_system = bool(environment and environment.is_system and not self.consent.allow_system)
-        command, notes = self.command_with(*["--yes"] * (not self.consent.yes), *["--allow-system"] * needs_system)
-        if self.command:
-            self.show([Line(_("Nothing was changed. To go ahead:")), Line(f"    {command}", "command"), *notes])
-        else:
+        lacking = [*["yes"] * (not self.consent.yes), *["allow_system"] * needs_system]
+        if not self.command:
             self.show([Line(_("Nothing was changed."))])
+            return ", ".join(f"{name}=True" for name in lacking)
+        command, notes = self.command_with(*(f"--{name.replace('_', '-')}" for name in lacking))
+        self.show([Line(_("Nothing was changed. To go ahead:")), Line(f"    {command}", "command"), *notes])
         return command
 
     def command_with(self, *words: str) -> tuple[str, list[Line]]:

@@ -1,7 +1,5 @@
 """`guard`: turn it on or off, or find out where it holds."""
 
-from dataclasses import replace as with_fields
-
 from msgspec.structs import replace
 
 from rocm_doctor.changes.transaction import transaction
@@ -28,7 +26,7 @@ def switch(request: Request, on: bool, dialogue: Dialogue) -> Guard:
     environment = Environment.find(request.python)
     if go_ahead := recover(environment, dialogue).go_ahead:
         return replace(status(request, Dialogue()), go_ahead=go_ahead)
-    diagnosis = diagnose(request)
+    diagnosis = diagnose(request, cancel=dialogue.cancel)
     environment, action = Environment(diagnosis.case.snapshot.python), switching(diagnosis, on)
     if not (paths := action.paths(environment)):
         return status(request, dialogue)
@@ -38,7 +36,9 @@ def switch(request: Request, on: bool, dialogue: Dialogue) -> Guard:
         return replace(status(request, Dialogue()), go_ahead=dialogue.refuse(environment))
     with transaction(environment, "guard" if on else "guard --off") as change:
         change.journal.variables = {UV_CONSTRAINT: environment.guard_file.as_uri() if on else None}
-        change.apply([switching(diagnose(request), on)])  # Again, now that nothing else of ours can change it.
+        change.apply(
+            [switching(diagnose(request, cancel=dialogue.cancel), on)]
+        )  # Again, now that nothing else of ours can change it.
     return status(request, dialogue, changed=True)
 
 
@@ -49,7 +49,7 @@ def offer(request: Request, diagnosis: Diagnosis, dialogue: Dialogue) -> Guard |
         return None
     why = _("The guard keeps the next `pip install` from replacing this torch.")
     if dialogue.agrees(Question("offer", _("Turn the guard on?"), tuple(paragraph(why)))):
-        return switch(request, True, with_fields(dialogue, consent=with_fields(dialogue.consent, yes=True)))
+        return switch(request, True, dialogue.with_yes(True))
     system = ["--allow-system"] * Environment(case.snapshot.python).is_system
     dialogue.show([*paragraph(why, tone="dim"), Line("    " + case.bare_command("guard", "--yes", *system), "command")])
     return None

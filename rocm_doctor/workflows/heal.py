@@ -64,7 +64,7 @@ def heal(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Di
         dialogue.show(result_lines(smoke))
     left = tuple(dict.fromkeys(error.id for error in errors_left(after, options.device)))
     if smoke and left:
-        message = _("The exit status is 1, since an error is left: {ids}").format(ids=", ".join(left))
+        message = _("The job is not done, since an error is left: {ids}").format(ids=", ".join(left))
         waiver = _("--device cpu accepts a machine without an AMD GPU.") if "no-amd-gpu" in left else ""
         dialogue.show([Line(), *paragraph(f"{message}. {waiver}", tone="warning")])
     return HealResult(

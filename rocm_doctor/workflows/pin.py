@@ -1,34 +1,35 @@
 """`pin`: choose the wheels for this machine, or for another."""
 
-import threading
+from msgspec.structs import replace
 
-import msgspec
-
+from rocm_doctor.changes.history import interrupted_lines
+from rocm_doctor.changes.store import interrupted
 from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family
-from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
 from rocm_doctor.diagnosis.torch_health import sound_family, torch_works
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.wheels.choice.other_machine import elsewhere, holding_only
 from rocm_doctor.wheels.pinning import Pin, PinOptions, pin_stack
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
-from rocm_doctor.wheels.resolving.uv import OnProgress, Uv
+from rocm_doctor.wheels.resolving.uv import Uv
+from rocm_doctor.workflows.dialogue import Dialogue
 
 
-def make_pin(
-    diagnosis: Diagnosis,
-    wishes: PinOptions,
-    mirrors: Mirrors | None = None,
-    progress: OnProgress | None = None,
-    cancel: threading.Event | None = None,
+def pin(
+    request: Request, options: PinOptions, mirrors: Mirrors, dialogue: Dialogue, known: Diagnosis | None = None
 ) -> Pin:
-    case, mirrors = diagnosis.case, mirrors or Mirrors()
-    other_machine = bool(wishes.driver or wishes.python_version or case.snapshot.hardware == "declared")
+    """`known` is a diagnosis that was just made, and spares making another."""
+    diagnosis = known or diagnose(replace(request, static=True), cancel=dialogue.cancel)
+    if not known and interrupted(Environment(diagnosis.case.snapshot.python)):
+        dialogue.show(interrupted_lines(), aside=True)
+    case = diagnosis.case
+    other_machine = bool(options.driver or options.python_version or case.snapshot.hardware == "declared")
     if other_machine:
-        case = elsewhere(case, wishes.driver, wishes.python_version)
+        case = elsewhere(case, options.driver, options.python_version)
     needed = [name for name in COMPANIONS if not all(map(in_family, case.dependents(name)))]
-    keep = not other_machine and not wishes.fresh and torch_works(diagnosis)
+    keep = not other_machine and not options.fresh and torch_works(diagnosis)
     family = sound_family(diagnosis) if keep else {}
-    wishes = msgspec.structs.replace(wishes, extras=(*wishes.extras, *needed))
+    options = replace(options, extras=(*options.extras, *needed))
     other_python = case.snapshot.python.version if other_machine else None
-    with Uv(Environment(case.snapshot.python), mirrors, progress, cancel, other_python) as uv:
-        return pin_stack(uv, holding_only(case, family), wishes)[0]
+    with Uv(Environment(case.snapshot.python), mirrors, dialogue.progress, dialogue.cancel, other_python) as uv:
+        return pin_stack(uv, holding_only(case, family), options)[0]

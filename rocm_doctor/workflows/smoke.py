@@ -3,20 +3,32 @@
 from dataclasses import replace as with_fields
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from rocm_doctor.changes.history import interrupted_lines
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import paragraph
+from rocm_doctor.core.lines import Line, paragraph
+from rocm_doctor.core.text import size
 from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.trees import discard, tree_size
+from rocm_doctor.proof.outputs.saved_run import saved_runs
 from rocm_doctor.proof.smoke_plan import PlannedRun, SmokeOptions, plan_smoke
 from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.proof.smoke_run import evaluate_again, run_smoke
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.fix import FixOptions, plan_and_apply
+
+MANY_RUNS = 10
+
+
+class PrunedRuns(msgspec.Struct, frozen=True, kw_only=True):
+    schema: int = 1
+    pruned: tuple[str, ...] = ()
+    go_ahead: str | None = None  # After a refusal.
 
 
 def smoke(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Dialogue) -> SmokeResult:
@@ -54,6 +66,11 @@ def prove(
         plan = replace(plan, runs=plan.runs[-1:], options=replace(options, source="modelscope"))
         again = run_smoke(plan, repaired, lambda run: True, dialogue.on_event, dialogue.cancel)
         result = replace(again, earlier=result.earlier)
+    if len(runs := saved_runs()) > MANY_RUNS:
+        message = _(
+            "The folders of {count} smoke runs hold {size}. `rocm-doctor smoke --prune` deletes the older ones."
+        )
+        dialogue.progress(message.format(count=len(runs), size=size(sum(map(tree_size, runs)))))
     return result
 
 
@@ -69,6 +86,20 @@ def _offer_modelscope(
     ids = tuple(finding.id for finding in missing)
     others = tuple(finding for finding in diagnosis.report.findings if finding.id not in ids)
     wanting = diagnosis._replace(report=replace(diagnosis.report, findings=missing + others))
-    asking = with_fields(dialogue, consent=with_fields(dialogue.consent, yes=False), command=())
+    asking = with_fields(dialogue.with_yes(False), command=())
     installed, repaired = plan_and_apply(request, wanting, FixOptions(only=ids, mirrors=mirrors), asking)
     return repaired if installed.status == "applied" else None
+
+
+def prune(dialogue: Dialogue) -> PrunedRuns:
+    """Delete the folders of all runs but the newest. One that --output named is never among them."""
+    if not (older := saved_runs()[:-1]):
+        dialogue.show([Line(_("There are no older runs."))])
+        return PrunedRuns()
+    details = [Line(_("These runs go, with their adapters and whatever else is in their folders:"))]
+    details += [Line(f"    {folder}  {size(tree_size(folder))}") for folder in older]
+    if not dialogue.approves(_("Prune them?"), details):
+        return PrunedRuns(go_ahead=dialogue.refuse())
+    for folder in older:
+        discard(folder)
+    return PrunedRuns(pruned=tuple(map(str, older)))

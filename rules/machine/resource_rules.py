@@ -195,7 +195,7 @@ def host_oom(case: Case) -> Findings:
         )
 
 
-@rule("model", "momentary", after=HAS_GPU)
+@rule("system", "momentary", after=HAS_GPU)
 def shm_too_small(case: Case) -> Findings:
     """/dev/shm is too small.
 

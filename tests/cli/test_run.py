@@ -119,3 +119,14 @@ def test_the_commands_own_environment_is_examined(tmp_path):
     assert interpreter_of(f"{tmp_path}/bin/torchrun") == str(tmp_path)
     assert interpreter_of(f"{tmp_path}/bin/python3.12") == f"{tmp_path}/bin/python3.12"
     assert interpreter_of(f"{tmp_path}/elsewhere/bin/job.sh") is None
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_arrives_once_whether_it_was_sent_to_the_doctor_or_to_its_group(send):
+    script = (
+        "n=0; trap 'n=$((n+1))' USR1; echo ready; while [ $n = 0 ]; do sleep 0.01; done; sleep 1; sleep 0.1; echo $n"
+    )
+    with subprocess.Popen([*RUN, "sh", "-c", script], stdout=subprocess.PIPE, start_new_session=True) as doctor:
+        doctor.stdout.readline()
+        send(doctor.pid, signal.SIGUSR1)
+        assert doctor.communicate(timeout=60)[0] == b"1\n"

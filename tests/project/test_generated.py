@@ -51,7 +51,7 @@ def test_the_language_changes_messages_and_never_ids(tmp_path, words, env, chine
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_help_has_an_example(name):
     command = cli.get_command(click.Context(cli), name)
-    assert re.search(rf"Examples?:[^$]*(\$\()?rocm-doctor {name}", command.get_help(click.Context(command)))
+    assert re.search(rf"Example:[^$]*(\$\()?rocm-doctor {name}", command.get_help(click.Context(command)))
 
 
 def test_the_shell_can_complete_a_command():

@@ -1,18 +1,11 @@
-"""The direction of imports, as docs/architecture.md draws it."""
+"""What may import which library, and how things are named. import-linter holds the layers."""
 
 import ast
 import sys
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-# A part may import its own modules and those of earlier parts.
-ORDER = [
-    "errors", "i18n", "text", "versions", "family", "redaction", "recipes", "process", "findings", "snapshot",
-    "snapshot_file", "tables", "checkpoint", "goal", "recipe", "devices", "case",
-    "environment", "changes", "probes", "rules",
-    "pages", "layers", "engine", "matrix", "healing", "reports", "tutorials", "diagnosis", "comparison", "logs",
-    "installer", "repair", "pinning", "smoke", "workflows", "api", "tui", "cli", "notebook", "__init__", "__main__",
-]  # fmt: skip
 TOUCH_THE_MACHINE = {"os", "pathlib", "subprocess", "shutil", "socket", "time", "psutil", "urllib", "datetime"}
 
 
@@ -36,31 +29,33 @@ def importing(*packages):
     return {part for _file, part, module in IMPORTS if module.split(".")[0] in packages}
 
 
-def test_imports_point_one_way():
-    own = [(file, part, module.split(".")[1]) for file, part, module in IMPORTS if module.startswith("rocm_doctor.")]
-    assert [
-        (f, other) for f, part, other in own if other != "__version__" and ORDER.index(other) > ORDER.index(part)
-    ] == []
-
-
 def test_each_library_stays_where_it_belongs():
     assert importing("textual", "rich") == {"tui"}
-    assert importing("click") == {"cli"}
-    assert importing("uv") == {"installer"}
+    assert importing("click") == {"cli", "notebook"}
+    assert importing("uv") == {"wheels"}
     assert importing("rules", "recipes") == set()
 
 
 def test_rules_cannot_reach_the_machine():
-    used = {module for _file, part, module in IMPORTS if part == "rules"}
+    used = {module for file, part, module in IMPORTS if part == "rules" or "wheels/choice" in file}
     assert {module for module in used if module.split(".")[0] in TOUCH_THE_MACHINE} == set()
-    assert {module for module in used if module.split(".")[1:2] in (["environment"], ["probes"], ["process"])} == set()
 
 
 def test_torch_is_imported_only_by_code_that_runs_in_the_examined_interpreter():
     def is_child(file):
-        return file.startswith(("recipes/trainer/", "rocm_doctor/probes/child/", "rocm_doctor/environment/child/"))
+        return file.startswith(("recipes/trainer/", "rocm_doctor/in_target/"))
 
     assert all(is_child(file) for file, _part, module in IMPORTS if module.split(".")[0] in ("torch", "transformers"))
     assert not [file for file, _part, module in IMPORTS if is_child(file) and module.startswith("rocm_doctor")]
     describing = {module.split(".")[0] for file, _part, module in IMPORTS if file.endswith("describe_interpreter.py")}
     assert describing <= sys.stdlib_module_names
+
+
+def test_no_two_files_or_classes_share_a_name_and_few_modules_are_loose():
+    files = [path for folder in ("rocm_doctor", "rules", "recipes") for path in (ROOT / folder).rglob("[a-z]*.py")]
+    classes = [
+        node.name for path in files for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ClassDef)
+    ]
+    for names in ([path.name for path in files], classes):
+        assert [name for name, count in Counter(names).items() if count > 1] == []
+    assert len(list(ROOT.glob("rocm_doctor/[a-z]*.py"))) <= 6

@@ -249,7 +249,7 @@ def test_every_rule_has_a_case_that_triggers_it():
 
 
 def test_every_suggested_command_is_one_that_the_doctor_takes(tmp_path):
-    options = {"--recipe": "gemma4-tiny", "--model": "a/b", "--data": str(tmp_path)}
+    options = {"--recipe": "gemma4-tiny", "--model": "a/b", "--tables": str(tmp_path)}
     commands = set()
     for each in CASES:
         case = diagnosis_of(each.values[0]).case
@@ -259,7 +259,6 @@ def test_every_suggested_command_is_one_that_the_doctor_takes(tmp_path):
     assert {name for name, *_words in ours} >= {"fix", "pin", "smoke", "heal", "check", "install"}
     for name, *words in ours:
         cli.get_command(click.Context(cli), name).make_context(name, words)
-        assert name not in ("smoke", "heal") or "--data" not in words
 
 
 def fix_of(name):

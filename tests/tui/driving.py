@@ -45,7 +45,7 @@ class User:
 
 @contextlib.asynccontextmanager
 async def using(asked=(), size=(140, 40), **indexes):
-    app = DoctorApp(dict(asked), **indexes)
+    app = DoctorApp(dict(asked, **indexes))
     async with app.run_test(size=size, notifications=False) as pilot:
         user = User(app, pilot)
         await user.until(lambda: app.diagnosis or (app.panes and app.panes["diagnose"].output.lines))

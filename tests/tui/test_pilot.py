@@ -8,6 +8,7 @@ from textual.events import Paste
 from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.core.documents import to_json
 from rocm_doctor.core.facts.snapshot_file import load_snapshot
+from rocm_doctor.proof.smoke_result import SmokeResult
 from tests.support.machines import HEALTHY, diagnosis_of, gpu, live, machine
 from tests.support.stand_ins import OLD_STACK, ROCM_TORCH, tree
 from tests.tui.driving import using
@@ -185,3 +186,40 @@ async def test_the_mouse_the_palette_and_the_theme(monkeypatch):
         await user.until(lambda: "Light or dark" in user.screen and "Go to" not in user.screen)
         await user.pilot.press("enter")
         await user.until(lambda: not user.app.current_theme.dark)
+
+
+async def test_h_does_the_whole_job_on_the_rows_that_were_given(old, monkeypatch, tmp_path):
+    runs = []
+
+    def smoke(plan, *_rest):
+        runs.append(plan)
+        return SmokeResult(verdict="pass", outcome="passed", summary="It trains.", recipe="tiny", model="tiny")
+
+    monkeypatch.setattr("rocm_doctor.workflows.smoke.run_smoke", smoke)
+    (tmp_path / "rows.csv").write_text("text,label")
+    async with repairing(old) as user:
+        await user.press("3", "d")
+        await user.answer(tmp_path / "absent.csv")
+        assert "There is no data file" in user.screen
+        await user.press("d")
+        await user.answer(tmp_path / "rows.csv")
+        await user.press("1", "h")
+        await user.until(lambda: "Apply this?" in user.screen)
+        await user.press("y", "n")
+        assert "PASSED: It trains." in user.screen and not user.app.diagnosis.report.errors
+    assert runs[0].options.data == tmp_path / "rows.csv" and old.versions()["transformers"] == "5.20.0"
+
+
+async def test_quitting_does_not_wait_for_the_check_after_a_fix(old, tmp_path):
+    """Once transformers is replaced, importing torch takes ten minutes."""
+    began = f"open({str(tmp_path / 'began')!r}, 'w')"
+    slow = f"import time, transformers\nif transformers.__version__ > '5': {began}; time.sleep(600)"
+    (old.site / "torch/__init__.py").write_text(slow)
+    before = tree(old.folder)
+    async with using({"python": str(old.folder), "gpus": ("gfx942",)}) as user:
+        await user.press("2", "a")
+        await user.pilot.press("y")
+        await user.until((tmp_path / "began").exists)
+        await user.pilot.press("q")
+        await user.until(lambda: user.app.return_code is not None)
+    assert tree(old.folder) == before

@@ -8,10 +8,13 @@ from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.facts.devices import OVERRIDE, override_target
 from rocm_doctor.core.facts.snapshot import Wsl
 from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.diagnosis.machine import Request
 from rocm_doctor.wheels.choice.driver_support import driver_supports
 from rocm_doctor.wheels.choice.ranking import best_build, companion_requirement, ranked_builds
 from rocm_doctor.wheels.pinning import PinOptions
-from rocm_doctor.workflows.pin import make_pin
+from rocm_doctor.wheels.resolving.mirrors import Mirrors
+from rocm_doctor.workflows import pin as workflow
+from rocm_doctor.workflows.dialogue import Dialogue
 from tests.support.machines import diagnosis_of, gpu, machine, package
 
 TABLES = load_tables()
@@ -22,8 +25,8 @@ def case(*targets, python="3.12.3", module="6.16.13", **system):
     return diagnosis_of(machine(gpus=gpus, python={"version": python}, driver={"version": module}, system=system)).case
 
 
-def pin(snapshot, **wishes):
-    return make_pin(diagnosis_of(snapshot), PinOptions(offline=True, **wishes))
+def pin(snapshot, **options):
+    return workflow.pin(Request(), PinOptions(offline=True, **options), Mirrors(), Dialogue(), diagnosis_of(snapshot))
 
 
 @given(

@@ -16,11 +16,11 @@ from rocm_doctor.core.versions import Numbers, local_tag, numbers, requirement, 
 
 ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _OPTIONS_OF = {
-    "check": ("--recipe", "--model", "--data", "--gpu"),
-    "fix": ("--recipe", "--model", "--data", "--gpu"),
-    "pin": ("--recipe", "--data", "--gpu"),
-    "smoke": ("--recipe", "--model"),  # Its --data is the rows to train on.
-    "heal": ("--recipe", "--model"),
+    "check": ("--recipe", "--model", "--tables", "--gpu"),
+    "fix": ("--recipe", "--model", "--tables", "--gpu"),
+    "pin": ("--recipe", "--tables", "--gpu"),
+    "smoke": ("--recipe", "--model", "--tables"),
+    "heal": ("--recipe", "--model", "--tables"),
 }
 
 

@@ -10,14 +10,14 @@ from rocm_doctor.proof.outputs.result_text import GATE_LOOKS, OUTCOMES, confusio
 from rocm_doctor.proof.smoke_result import SmokeResult
 
 STYLE = """
-:root { color-scheme: light dark; --ok: #1a8a4a; --error: #d43c3c; --warning: #b87d00; --dim: #808890; --ink: #3b7ddd }
+:root { color-scheme: light dark; --ok: #1a8a4a; --error: #d43c3c; --warning: #b87d00; --dim: #808890 }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem }
 h1 { margin-bottom: 0 } h2 { margin-top: 2rem; font-size: 1.1rem } section { overflow-x: auto }
 table { border-collapse: collapse } th, td { padding: .25rem .7rem; border-bottom: 1px solid #8884; text-align: left }
 .numbers td, .numbers th + th { text-align: right; font-variant-numeric: tabular-nums }
 .ok { color: var(--ok) } .error { color: var(--error) } .warning { color: var(--warning) } .dim { color: var(--dim) }
-svg { width: 100%; font-size: 12px } svg text { fill: currentColor } svg line { stroke: #8884 }
 """
+INK, GREY = "#3b7ddd", "#808890"
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 760, 220, 44, 10, 24
 
 
@@ -46,7 +46,8 @@ def _table(table: list[list[str]], *, shaded: bool = False) -> str:
 
 
 def _svg(shapes: Iterable[str], height: int, title: str) -> str:
-    return f'<svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{_text(title)}">{"".join(shapes)}</svg>'
+    look = f'style="width: 100%; max-width: {WIDTH}px" font-size="12" fill="currentColor"'
+    return f'<svg viewBox="0 0 {WIDTH} {height}" {look} role="img" aria-label="{_text(title)}">{"".join(shapes)}</svg>'
 
 
 def _loss_shapes(losses: Sequence[float]) -> Iterator[str]:
@@ -56,11 +57,11 @@ def _loss_shapes(losses: Sequence[float]) -> Iterator[str]:
         return floor - loss / top * (floor - TOP)
 
     for level in (top * quarter / 4 for quarter in range(5)):
-        yield f'<line x1="{LEFT}" x2="{WIDTH}" y1="{y(level):.1f}" y2="{y(level):.1f}"/>'
+        yield f'<line x1="{LEFT}" x2="{WIDTH}" y1="{y(level):.1f}" y2="{y(level):.1f}" stroke="#8884"/>'
         yield f'<text x="{LEFT - 6}" y="{y(level) + 4:.1f}" text-anchor="end">{level:.2f}</text>'
     stride = (WIDTH - LEFT) / max(1, len(losses) - 1)
     points = " ".join(f"{LEFT + step * stride:.1f},{y(loss):.1f}" for step, loss in enumerate(losses))
-    yield f'<polyline points="{points}" fill="none" stroke="var(--ink)" stroke-width="1.5"/>'
+    yield f'<polyline points="{points}" fill="none" stroke="{INK}" stroke-width="1.5"/>'
     for step, x, anchor in ((1, LEFT, "start"), (len(losses), WIDTH, "end")):
         label = _("step {step}").format(step=step)
         yield f'<text x="{x}" y="{HEIGHT - 6}" text-anchor="{anchor}">{_text(label)}</text>'
@@ -70,13 +71,20 @@ def _score_shapes(result: SmokeResult) -> Iterator[str]:
     bars = [
         (f"{title} · {when}", getattr(scores, name), colour)
         for title, name in ((_("Accuracy"), "accuracy"), (_("Macro-F1"), "macro_f1"))
-        for when, scores, colour in ((_("Before"), result.before, "dim"), (_("After"), result.after, "ink"))
+        for when, scores, colour in ((_("Before"), result.before, GREY), (_("After"), result.after, INK))
     ]
     for row, (title, value, colour) in enumerate(bars):
         top, length = 12 + 24 * row, value * (WIDTH - 200)
         yield f'<text x="130" y="{top + 13}" text-anchor="end">{_text(title)}</text>'
-        yield f'<rect x="140" y="{top}" width="{length + 1:.1f}" height="18" fill="var(--{colour})"/>'
+        yield f'<rect x="140" y="{top}" width="{length + 1:.1f}" height="18" fill="{colour}"/>'
         yield f'<text x="{148 + length:.1f}" y="{top + 13}">{value:.3f}</text>'
+
+
+def plots(result: SmokeResult) -> tuple[str, str]:
+    """The scores and the loss curve, as SVG that needs no style sheet. Either is empty if the run did not get there."""
+    scored = result.before.accuracy is not None and result.after.accuracy is not None
+    bars = _svg(_score_shapes(result), 112, _("Before and after")) if scored else ""
+    return bars, _svg(_loss_shapes(result.losses), HEIGHT, _("Training loss")) if result.losses else ""
 
 
 def html_page(result: SmokeResult) -> str:
@@ -87,9 +95,7 @@ def html_page(result: SmokeResult) -> str:
         f"<td>{_text(gate.detail)}</td></tr>"
         for gate in result.gates
     )
-    scored = result.before.accuracy is not None and result.after.accuracy is not None
-    bars = _svg(_score_shapes(result), 112, _("Before and after")) if scored else ""
-    curve = _svg(_loss_shapes(result.losses), HEIGHT, _("Training loss")) if result.losses else ""
+    bars, curve = plots(result)
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     sections = [
         _section(_("Not proven"), _list(result.not_proven)),

@@ -13,10 +13,9 @@ from rocm_doctor.core.facts.model_size import measure
 from rocm_doctor.core.facts.recipe import TINY
 from rocm_doctor.core.facts.run_record import Record
 from rocm_doctor.core.i18n import _
-from rocm_doctor.environment.state_folder import state_home
 from rocm_doctor.proof.inputs.rows import Split
 from rocm_doctor.proof.outputs.report_page import html_page
-from rocm_doctor.proof.outputs.saved_run import FILE, save_record
+from rocm_doctor.proof.outputs.saved_run import FILE, runs_folder, save_record
 from rocm_doctor.proof.outputs.training_script import training_script
 from rocm_doctor.proof.smoke_plan import PlannedRun, SmokePlan
 from rocm_doctor.proof.smoke_result import SmokeResult
@@ -39,7 +38,7 @@ def _new_folder(run: PlannedRun, plan: SmokePlan) -> Path:
         folder = output.absolute() if run is plan.runs[-1] else output.absolute() / TINY
         folder.mkdir(parents=True, exist_ok=True)
         return folder
-    runs = state_home() / "smoke"
+    runs = runs_folder()
     runs.mkdir(parents=True, exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=runs))
 

@@ -7,6 +7,7 @@ import msgspec
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.run_record import VERSION, Record
 from rocm_doctor.core.i18n import _
+from rocm_doctor.environment.state_folder import state_home
 from rocm_doctor.environment.trees import write_durably
 
 FILE = "run.json"
@@ -24,3 +25,12 @@ def load_record(folder: Path) -> Record:
 
 def save_record(record: Record) -> None:
     write_durably(Path(record.job.folder, FILE), msgspec.json.encode(record))
+
+
+def runs_folder() -> Path:
+    return state_home() / "smoke"
+
+
+def saved_runs() -> list[Path]:
+    """Those that have trained, oldest first."""
+    return [file.parent for file in sorted(runs_folder().glob(f"[0-9]*/{FILE}"), key=lambda file: file.stat().st_mtime)]

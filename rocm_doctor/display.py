@@ -1,0 +1,67 @@
+"""The API's results as text, and as a notebook shows them."""
+
+import html
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from rocm_doctor.core.cells import for_a_cell
+from rocm_doctor.core.findings import Report
+from rocm_doctor.core.lines import Line, Tone
+from rocm_doctor.core.redaction import redact, redact_command
+from rocm_doctor.core.text import printable
+from rocm_doctor.diagnosis.logs.causes import Explanation
+from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
+from rocm_doctor.diagnosis.report_text import report_lines
+from rocm_doctor.proof.outputs.report_page import plots
+from rocm_doctor.proof.outputs.result_text import result_lines
+from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.wheels.pin_text import pin_lines
+from rocm_doctor.wheels.pinning import Pin
+from rocm_doctor.workflows.fix import FixResult
+from rocm_doctor.workflows.heal import HealResult
+from rocm_doctor.workflows.summaries import fix_result_lines, heal_result_lines
+
+ApiResult = Report | Explanation | FixResult | Pin | SmokeResult | HealResult
+
+_LINES: dict[type, Callable[[Any], Iterable[Line]]] = {
+    Report: report_lines,
+    Explanation: explanation_lines,
+    FixResult: fix_result_lines,
+    Pin: pin_lines,
+    SmokeResult: result_lines,
+    HealResult: heal_result_lines,
+}
+_STYLES: dict[Tone | None, str] = {  # Readable on a light page and on a dark one.
+    "error": "color: #d43c3c; font-weight: bold",
+    "warning": "color: #b87d00; font-weight: bold",
+    "info": "color: #3b7ddd",
+    "ok": "color: #1a8a4a",
+    "command": "color: #1a8c9c",
+    "strong": "font-weight: bold",
+    "dim": "opacity: .65",
+    None: "",
+}
+
+
+def render(result: ApiResult) -> str:
+    """The plain, redacted text that the command line prints for it."""
+    return printable(redact("\n".join(line.text for line in _LINES[type(result)](result))))
+
+
+def plots_of(result: object) -> str:
+    smoke = result.smoke if isinstance(result, HealResult) else result
+    return "".join(f"<div>{plot}</div>" for plot in plots(smoke) if plot) if isinstance(smoke, SmokeResult) else ""
+
+
+def _as_html(result: ApiResult) -> str:
+    def span(line: Line) -> str:
+        text = for_a_cell(redact_command(line.text)) if line.tone == "command" else redact(line.text)
+        return f'<span style="{_STYLES[line.tone]}">{html.escape(printable(text))}</span>'
+
+    body = "\n".join(map(span, _LINES[type(result)](result)))
+    return f'<pre style="white-space: pre-wrap">{body}</pre>{plots_of(result)}'
+
+
+for _kind in _LINES:  # Here, since the types lie below all that presents them.
+    _kind._repr_html_ = _as_html  # type: ignore[attr-defined]
+    _kind._repr_pretty_ = lambda result, printer, _cycle: printer.text(render(result))  # type: ignore[attr-defined]

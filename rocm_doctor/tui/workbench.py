@@ -1,0 +1,81 @@
+"""What the tabs share: the question, the diagnosis, and the one environment that they take turns to work on."""
+
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+from textual.app import App
+from textual.reactive import var
+from textual.screen import Screen
+from textual.widgets import Static, TabbedContent
+
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.tui.widgets import plain
+from rocm_doctor.workflows.option_values import gathered
+
+if TYPE_CHECKING:
+    from rocm_doctor.diagnosis.machine import Diagnosis, Request
+    from rocm_doctor.wheels.resolving.mirrors import Mirrors
+
+
+class Work(Protocol):
+    cancel: threading.Event
+    using_machine: bool
+
+
+class Workbench(App[None]):
+    diagnosis: "var[Diagnosis | None]" = var(None, init=False)
+    panes: Mapping[str, Work]
+
+    def __init__(self, asked: Mapping[str, Any]) -> None:
+        """The options stay a dict, so that the first screen waits for no import."""
+        super().__init__()
+        self.asked = dict(asked)
+
+    @property
+    def request(self) -> "Request":
+        from rocm_doctor.diagnosis.machine import Request
+
+        return gathered(Request, self.asked)
+
+    @property
+    def mirrors(self) -> "Mirrors":
+        from rocm_doctor.wheels.resolving.mirrors import Mirrors
+
+        return gathered(Mirrors, self.asked)
+
+    @property
+    def read_only(self) -> bool:
+        return bool(self.asked.get("snapshot_file"))
+
+    @property
+    def main(self) -> Screen[object]:
+        return self.screen_stack[0]
+
+    @property
+    def active_tab(self) -> str:
+        return self.main.query_one(TabbedContent).active
+
+    def action_open(self, name: str) -> None:
+        self.main.set_focus(None)  # A focused widget would pull its own tab back.
+        self.main.query_one(TabbedContent).active = name
+
+    def show_hint(self, text: str) -> None:
+        self.main.query_one("#hint", Static).update(plain(f"→ {text}"))
+
+    def examine(self, python: str | None = None) -> None:
+        """Diagnose again, or another interpreter from now on."""
+        raise NotImplementedError
+
+    def machine_in_use(self) -> bool:
+        return any(pane.using_machine for pane in self.panes.values())
+
+    def claim_machine(self) -> None:
+        if self.machine_in_use():
+            raise DoctorError(_("Another tab is still working on the environment."))
+        self.panes["diagnose"].cancel.set()  # Its probes would import packages that are being replaced.
+
+    def cancel_all(self) -> None:
+        for pane in self.panes.values():
+            pane.cancel.set()

@@ -1,0 +1,57 @@
+"""The results of `fix` and `heal` as plain lines, for whoever has not followed their events."""
+
+from collections.abc import Iterator
+
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.proof.outputs.result_text import result_lines
+from rocm_doctor.repair.repair_text import outcome_lines, plan_lines
+from rocm_doctor.workflows.fix import FixResult
+from rocm_doctor.workflows.heal import HealResult
+
+
+def _what_is_left(result: FixResult) -> Iterator[Line]:
+    if result.status == "previewed":
+        yield Line(_("Nothing was changed: this was a dry run."))
+    elif result.status != "refused":
+        explained = {fix.id for fix in result.withheld}.union(failure.id for failure in result.failures)
+        for finding in result.report.findings:
+            if finding.severity != "info" and finding.id not in explained:
+                yield from (Line(), *finding_lines(finding))
+    if result.status == "nothing-to-do":
+        yield Line(
+            _("Nothing was changed.") if result.withheld or result.report.errors else _("There is nothing to fix.")
+        )
+
+
+def after_fix_lines(result: FixResult, case: Case) -> Iterator[Line]:
+    """What the events of `fix` have left unsaid."""
+    yield from _what_is_left(result)
+    if result.status not in ("previewed", "refused") and all(e.id == "no-amd-gpu" for e in result.report.errors):
+        yield from (Line(), next_line(case.command("smoke")))
+
+
+def fix_result_lines(result: FixResult) -> Iterator[Line]:
+    for plan in result.plans:
+        yield from (*plan_lines(plan), Line())
+    yield from outcome_lines(result.applied, result.failures)
+    for fix in result.withheld:
+        heading = _("{id} is left to you") if fix.manual else _("{id} needs your consent")
+        yield Line(f"{MARKS['warning']} {heading.format(id=fix.id)}", "warning")
+        yield from paragraph(" ".join([fix.summary, *(obstacle.message for obstacle in fix.obstacles)]), "  ")
+        if not fix.manual:
+            yield from paragraph(
+                _("To give it, call `fix` with {arguments}.").format(arguments=f"ids=[{fix.id!r}]"), "  "
+            )
+    if result.go_ahead:
+        yield Line(_("Nothing was changed. To go ahead, add {arguments}.").format(arguments=result.go_ahead), "warning")
+    yield from _what_is_left(result)
+
+
+def heal_result_lines(result: HealResult) -> Iterator[Line]:
+    yield from (*fix_result_lines(result.fix), Line())
+    yield from result_lines(result.smoke) if result.smoke else paragraph(result.smoke_skipped or "", tone="error")
+    if result.smoke and result.errors_left:
+        message = _("The job is not done, since an error is left: {ids}")
+        yield from paragraph(message.format(ids=", ".join(result.errors_left)), tone="warning")
