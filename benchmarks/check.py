@@ -53,7 +53,7 @@ def simulated(root: Path, packages: int, partitions: int, tool: str = "") -> lis
 
 def main(python: str) -> int:
     (ours, memory), (theirs, _memory) = side_by_side([*CHECK, python], [python, "-m", "torch.utils.collect_env"])
-    print(f"check --static {ours:.3f} s, collect_env {theirs:.2f} s: {theirs / ours:.1f} times as fast (target 8)")
+    print(f"check --static {ours:.3f} s, collect_env {theirs:.2f} s: {theirs / ours:.1f} times as fast (target 10)")
     print(f"peak memory {memory:.0f} MiB (target: under 60)")
     with tempfile.TemporaryDirectory() as folder:
         usual, huge = simulated(Path(folder, "a"), 200, 1), simulated(Path(folder, "b"), 2000, 64)

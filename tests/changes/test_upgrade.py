@@ -47,7 +47,7 @@ def test_undoing_its_change_spares_a_later_installation(first_release, environme
     env = environment(*ROCM_TORCH, *OLD_STACK)
     first_release(*env.fix_words())
     env.pip("install", "--upgrade", "transformers")
-    assert "--keep-later" in env.run("undo", "--yes").err
+    assert "later changes to: transformers 5.27.1" in env.run("undo", "--yes").err
     assert env.run("undo", "--yes", "--force").status == 0
     assert (
         env.script("import transformers; print(transformers.__version__)") == env.versions()["transformers"] == "4.57.6"

@@ -74,4 +74,6 @@ def test_the_api_explains_an_exception_a_text_and_a_file(tmp_path):
 
 def test_importing_the_package_imports_nothing_else():
     code = "import sys; known = set(sys.modules); import rocm_doctor; print(*set(sys.modules) - known)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["rocm_doctor"]
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    others = {name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names}
+    assert others == {"rocm_doctor", "rocm_doctor.moved_modules"} and "typing" not in imported

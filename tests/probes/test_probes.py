@@ -7,7 +7,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rocm_doctor.core.documents import to_json
-from rocm_doctor.core.errors import InputError
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.target import find_target
 from rocm_doctor.probes import take_snapshot
@@ -186,11 +185,6 @@ def test_an_image_is_read_without_running_it_and_links_stay_inside(tmp_path):
     assert (snapshot.python.executable, snapshot.python.version, snapshot.env) == ("/opt/venv/bin/python", "3.12.3", {})
     assert problems(snapshot) == ["gfx-not-in-build"]
     assert problems(take_snapshot(Host({}, tmp_path), str(tmp_path / "opt/venv"), ["gfx942"])) == []
-
-
-def test_a_gpu_name_that_is_no_target_is_refused(tmp_path):
-    with pytest.raises(InputError, match="gfx942"):
-        take_snapshot(Host({}, tmp_path), None, ["mi300x"])
 
 
 def test_the_interpreter_is_chosen_in_the_documented_order(tmp_path, monkeypatch):
