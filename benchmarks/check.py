@@ -61,7 +61,7 @@ def main(python: str) -> int:
         delay = measure(simulated(Path(folder, "c"), 200, 1, "/bin/sleep 600"))[0] - small
     print(f"200 packages, 1 GPU {small:.3f} s; 2,000 and 64 {large:.3f} s: {large / small:.1f} times (target 3)")
     print(f"a hung rocminfo adds {delay:.1f} s (target 5)")
-    return int(theirs / ours < 8 or memory >= 60 or large / small > 3 or delay > 5)
+    return int(theirs / ours < 10 or memory >= 60 or large / small > 3 or delay > 5)
 
 
 if __name__ == "__main__":

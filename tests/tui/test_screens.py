@@ -49,7 +49,9 @@ async def test_screens(monkeypatch, language, size):
     name, seen = "{}-{}x{}".format(language, *size), []
     async with using(size=size) as user:
         async for screen in tour(user, finish_smoke):
-            await user.pilot.pause()
+            drawn = None
+            while drawn != (drawn := user.screen):  # Wrapping to a new width takes a few layouts.
+                await user.pilot.pause(0.1)
             seen.append(f"=== {screen}\n{user.screen}")
             if folder := os.environ.get("SCREENSHOTS"):
                 user.app.save_screenshot(f"{name}-{screen}.svg", folder)
