@@ -40,9 +40,9 @@ once() {
 
 once with_conda .rocm/6.3 hip-runtime-amd=6.3.3 rocm-smi=7.0.2
 # A second release with the same library names, to mix with the first.
-once with_conda .rocm/6.1 hip-runtime-amd=6.1.0
-# One GLIBCXX version short of what ROCm 6.3 needs.
-once with_conda .rocm/libstdcxx libstdcxx-ng=11.2.0
+once with_conda .rocm/6.1 hip-runtime-amd=6.1.0 python=3.11
+# A conda Python whose libstdc++ is too old for ROCm 6.3.
+once with_conda .rocm/old-conda libstdcxx-ng=11.2.0 python=3.10
 # conda-forge's rocminfo ends at ROCm 2.7.
 once with_apt .rocm/rocminfo rocminfo
 once with_pip .triton triton==3.9.0

@@ -25,7 +25,8 @@ def read_elf(host: Host, path: str, *, symbol_versions: bool = False) -> Elf | N
         return None
     from elftools.elf.elffile import ELFFile  # Slow to import, and many checks never get here.
 
-    origin = os.path.dirname(host.realpath(path))
+    # $ORIGIN is the folder that the file was opened in, and a link may be opened under either name.
+    origins = dict.fromkeys([host.realpath(os.path.dirname(path)), os.path.dirname(host.realpath(path))])
     try:
         with file:
             elf: Any = ELFFile(file)
@@ -37,7 +38,8 @@ def read_elf(host: Host, path: str, *, symbol_versions: bool = False) -> Elf | N
 
     def folders(kind: str) -> tuple[str, ...]:
         listed = (folder for tag in tags for folder in getattr(tag, kind, "").split(":") if folder)
-        return tuple(os.path.normpath(re.sub(r"\$\{?ORIGIN\}?", lambda _match: origin, folder)) for folder in listed)
+        filled = (origin.join(re.split(r"\$\{?ORIGIN\}?", folder)) for folder in listed for origin in origins)
+        return tuple(dict.fromkeys(map(os.path.normpath, filled)))
 
     stack = segments.get("PT_GNU_STACK")
     needed = tuple(tag.needed for tag in tags if tag.entry.d_tag == "DT_NEEDED")
@@ -58,13 +60,21 @@ def system_library_folders(host: Host, config: str = "/etc/ld.so.conf") -> list[
     return [*folders, *_DEFAULT_FOLDERS]
 
 
-def search_order(host: Host, elf: Elf) -> list[tuple[str, str]]:
-    """Each folder with the reason that it is searched. A RUNPATH switches RPATH off."""
-    variable = [folder for folder in host.env.get("LD_LIBRARY_PATH", "").split(":") if folder]
+def search_order(host: Host, elf: Elf, program: Elf) -> list[tuple[str, str]]:
+    """Each folder with the reason that it is searched. A RUNPATH switches RPATH off, even the program's."""
+    variable = [folder for folder in re.split("[:;]", host.env.get("LD_LIBRARY_PATH", "")) if folder]
     stages = {
-        "RPATH": () if elf.runpath else elf.rpath,
+        "RPATH": () if elf.runpath else (*elf.rpath, *(() if program.runpath else program.rpath)),
         "LD_LIBRARY_PATH": variable,
         "RUNPATH": elf.runpath,
         "system": system_library_folders(host),
     }
     return [(folder, via) for via, folders in stages.items() for folder in folders]
+
+
+def preloaded(host: Host, program: Elf) -> Iterator[str]:
+    """The files of LD_PRELOAD. A name with no slash is searched for, as if the program needed it."""
+    for entry in filter(None, re.split("[: ]", host.env.get("LD_PRELOAD", ""))):
+        paths = [entry] if "/" in entry else [f"{folder}/{entry}" for folder, _ in search_order(host, program, program)]
+        if path := next(filter(host.exists, paths), None):
+            yield path

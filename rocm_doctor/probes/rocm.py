@@ -22,6 +22,9 @@ def release_holding(host: Host, path: str) -> str | None:
     """The version of the ROCm installation that a file belongs to."""
     folder = host.realpath(path)
     for _level in range(4):
+        # conda versions each part alone, so there the marker of rocm-core may be of another release than HIP.
+        for record in host.glob(f"{folder}/conda-meta", "hip-runtime-amd-[0-9]*.json"):
+            return record.rsplit("-", 2)[1]
         for marker in (".info/version", "core/.info/version"):
             if version := host.read_word(f"{folder}/{marker}"):
                 return version.split("-")[0]

@@ -9,13 +9,15 @@ import msgspec
 from rocm_doctor.core.facts.snapshot import Backend, Interpreter, Library, Torch
 from rocm_doctor.core.versions import numbers
 from rocm_doctor.environment.host import Host
-from rocm_doctor.probes.loader import read_elf, search_order
+from rocm_doctor.probes.loader import Elf, preloaded, read_elf, search_order
 from rocm_doctor.probes.rocm import release_holding
 
 _ASSIGNMENT = re.compile(r"""(?m)^(\w+)[ \t]*(?::[^=\n]*)?=[ \t]*(?:None\b|(['"])(.*?)\2)""")
 _TARGET = re.compile(r"gfx[0-9]{1,3}[0-9a-f]{2}(?![0-9a-z])")
 _ARCH_LIST = re.compile(rb"\0(gfx[0-9a-f]{3,4}(?:[: ;][a-z0-9+:-]{5,40}){0,64})\0")
 _ROCM_LIBRARY = re.compile(r"lib(?:amdhip64|hsa-runtime64|MIOpen|rccl|hip[a-zA-Z]+|roc[a-z]+(?:64)?)\.so")
+# A library can need a newer libstdc++ through CXXABI alone. These came with GCC 13 and 14.
+_SHIPPED_WITH = {"CXXABI_1.3.14": "GLIBCXX_3.4.31", "CXXABI_1.3.15": "GLIBCXX_3.4.33"}
 
 
 def parse_version_file(text: str) -> dict[str, str | None]:
@@ -50,16 +52,18 @@ def _compiled_targets(host: Host, path: str) -> tuple[str, ...] | None:
     return _targets([longest.decode()])
 
 
-def _libraries(host: Host, torch: str, sdk_folders: list[str]) -> Iterator[Library]:
+def _libraries(host: Host, torch: str, python: Interpreter, sdk_folders: list[str]) -> Iterator[Library]:
     elf = read_elf(host, f"{torch}/lib/libtorch_hip.so")
     if elf is None:
         return
-    preloaded = [path for path in re.split(r"[: ]", host.env.get("LD_PRELOAD", "")) if path and host.exists(path)]
+    # conda's interpreter has an RPATH, through which torch finds a ROCm in the same environment.
+    program = read_elf(host, host.realpath(python.executable)) or Elf()
+    first = list(preloaded(host, program))
     # torch loads the libraries of the rocm-sdk packages itself, before the loader has a say.
-    folders = [*((folder, "RPATH") for folder in sdk_folders), *search_order(host, elf)]
+    folders = [*((folder, "RPATH") for folder in sdk_folders), *search_order(host, elf, program)]
     for name in filter(_ROCM_LIBRARY.match, elf.needed):
         stem = name.partition(".so")[0] + ".so"
-        places = [(path, "LD_PRELOAD") for path in preloaded if os.path.basename(path).startswith(stem)]
+        places = [(path, "LD_PRELOAD") for path in first if os.path.basename(path).startswith(stem)]
         places += [(f"{folder}/{name}", via) for folder, via in folders]
         path, via = next((place for place in places if host.exists(place[0])), (None, None))
         own = path is None or path.startswith((os.path.dirname(host.realpath(torch)), *sdk_folders))
@@ -68,7 +72,8 @@ def _libraries(host: Host, torch: str, sdk_folders: list[str]) -> Iterator[Libra
 
 def _newest_glibcxx(host: Host, paths: Iterable[str]) -> str | None:
     elves = filter(None, (read_elf(host, path, symbol_versions=True) for path in paths))
-    versions = [name[8:] for elf in elves for name in elf.symbol_versions if name.startswith("GLIBCXX_3")]
+    names = (_SHIPPED_WITH.get(name, name) for elf in elves for name in elf.symbol_versions)
+    versions = [name[8:] for name in names if name.startswith("GLIBCXX_3")]
     return max(versions, key=numbers, default=None)
 
 
@@ -78,7 +83,7 @@ def _with_rocm_facts(host: Host, torch: Torch, python: Interpreter, glibc: str |
     bundled = any(name.startswith("libamdhip64.so") for name in files)
     sdk = [folder for path in dict.fromkeys([site, *python.paths]) for folder in host.glob(path, "_rocm_sdk_*")]
     packaged = not bundled and any(folder.endswith("_core") for folder in sdk)
-    libraries = tuple(_libraries(host, torch.path, [f"{folder}/lib" for folder in sdk] if packaged else []))
+    libraries = tuple(_libraries(host, torch.path, python, [f"{folder}/lib" for folder in sdk] if packaged else []))
     loaded = [library.path for library in libraries if library.path]
     homes = [lib] if bundled else [f"{folder}/lib" for folder in sdk] if packaged else map(os.path.dirname, loaded)
     blas = [name for home in set(homes) for name in host.listdir(f"{home}/rocblas/library")]

@@ -5,7 +5,7 @@ import re
 
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.snapshot import Library, Tool
-from rocm_doctor.core.findings import Fix, Severity
+from rocm_doctor.core.findings import Fix, Level, SetVariable, Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import dotted, numbers, series
@@ -14,6 +14,7 @@ from rocm_doctor.rules.machine.helpers import (
     GPU_OPENS,
     RIGHT_TORCH,
     ROCM_TORCH,
+    automatic,
     imports_fine,
     need_hardware,
     need_rocm_torch,
@@ -69,13 +70,23 @@ def _need_libraries(case: Case) -> tuple[Library, ...]:
     raise Skip(_("libtorch_hip.so could not be read"))
 
 
-def _use_system_rocm(case: Case) -> Fix | None:
+def _entries(case: Case, name: str) -> list[str]:
+    separators = "[: ]" if name == "LD_PRELOAD" else "[:;]"
+    return [entry for entry in re.split(separators, case.snapshot.env.get(name, "")) if entry]
+
+
+def _system_folders(case: Case) -> list[str]:
     """Where the system has the very release that torch was built on."""
-    for install in case.snapshot.rocm.installs:
-        folder, current = f"{install.path}/lib", case.snapshot.env.get("LD_LIBRARY_PATH", "").split(":")
-        if numbers(install.version)[:2] == case.rocm[:2] != () and folder not in current:
+    installs = case.snapshot.rocm.installs
+    return [f"{install.path}/lib" for install in installs if numbers(install.version)[:2] == case.rocm[:2] != ()]
+
+
+def _use_system_rocm(case: Case) -> Fix | None:
+    current = _entries(case, "LD_LIBRARY_PATH")
+    for folder in _system_folders(case):
+        if folder not in current:
             summary = _("Put {folder} first on LD_LIBRARY_PATH.").format(folder=folder)
-            return set_variables(summary, LD_LIBRARY_PATH=":".join(filter(None, [folder, *current])))
+            return set_variables(summary, LD_LIBRARY_PATH=":".join([folder, *current]))
     return None
 
 
@@ -104,21 +115,23 @@ def rocm_lib_missing(case: Case) -> Findings:
 
 
 def _drop_from_variables(case: Case, foreign: list[Library]) -> Fix | None:
-    changes: dict[str, str | None] = {}
+    kept: dict[str, list[str]] = {}
     for name in sorted({library.via or "" for library in foreign} & case.snapshot.env.keys()):
-        blamed = {
-            place
-            for lib in foreign
-            if lib.via == name and lib.path
-            for place in (lib.path, posixpath.dirname(lib.path))
-        }
-        entries = re.split("[: ]" if name == "LD_PRELOAD" else ":", case.snapshot.env[name])
-        changes[name] = ":".join(entry for entry in entries if entry and entry.rstrip("/") not in blamed) or None
-    return (
-        set_variables(_("Take that ROCm out of {names}.").format(names=", ".join(changes)), **changes)
-        if changes
-        else None
-    )
+        paths = [library.path for library in foreign if library.via == name and library.path]
+        blamed = {*paths, *map(posixpath.basename if name == "LD_PRELOAD" else posixpath.dirname, paths)}
+        kept[name] = [entry for entry in _entries(case, name) if entry.rstrip("/") not in blamed]
+    if not kept:
+        return None
+    level: Level = "safe"
+    # For a torch that brings no ROCm, the variable may be the only way to one.
+    if "LD_LIBRARY_PATH" in kept and need_rocm_torch(case).runtime == "system":
+        own = _system_folders(case)
+        if not own:
+            level = "consent"
+        elif set(own).isdisjoint(kept["LD_LIBRARY_PATH"]):
+            kept["LD_LIBRARY_PATH"].insert(0, own[0])
+    summary = _("Take that ROCm out of {names}.").format(names=", ".join(kept))
+    return automatic(level, summary, *(SetVariable(name, ":".join(entries) or None) for name, entries in kept.items()))
 
 
 @rule("rocm", after=(*RIGHT_TORCH, "rocm-lib-missing"))
@@ -138,7 +151,8 @@ def rocm_libs_mixed(case: Case) -> Findings:
     message = _("torch was built on ROCm {own}, but would load libraries of ROCm {other}.")
     if foreign := [library for library in libraries if library.rocm and series(library.rocm) != own]:
         evidence = [f"{library.path} ({library.via})" for library in foreign[:3]]
-        fix = _drop_from_variables(case, foreign) or _use_system_rocm(case) or replace_torch(case)
+        yields = all(library.via != "RPATH" for library in foreign)  # An RPATH comes before LD_LIBRARY_PATH.
+        fix = _drop_from_variables(case, foreign) or (yields and _use_system_rocm(case)) or replace_torch(case)
         yield found("warning", message.format(own=own, other=foreign[0].rocm), evidence, fix)
     sdk = [
         package for name, package in case.packages.items() if name.startswith("rocm-sdk-") and name != "rocm-sdk-devel"
@@ -162,7 +176,7 @@ def glibcxx_too_old(case: Case) -> Findings:
     torch = need_rocm_torch(case)
     if () < numbers(torch.glibcxx_available) < numbers(torch.glibcxx_needed) and not imports_fine(case, "torch"):
         message = _("ROCm needs GLIBCXX {needed}, and conda's libstdc++ ends at {available}.")
-        command = shell("conda", "install", "-p", case.snapshot.python.prefix, "-c", "conda-forge", "libstdcxx-ng>=13")
+        command = shell("conda", "install", "-p", case.snapshot.python.prefix, "-c", "conda-forge", "libstdcxx-ng>=14")
         fix = manual(_("Update it with conda, which owns it."), command)
         yield found(
             "error",

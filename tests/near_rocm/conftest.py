@@ -28,14 +28,14 @@ def rocm_prefix():
 
 @pytest.fixture(scope="session")
 def other_rocm_prefix():
-    """HIP 6.1.0."""
+    """HIP 6.1.0 and a conda Python."""
     return installed(".rocm/6.1")
 
 
 @pytest.fixture(scope="session")
-def old_libstdcxx():
-    """That of GCC 11."""
-    return installed(".rocm/libstdcxx") / "lib/libstdc++.so.6"
+def old_conda_prefix():
+    """A conda Python with the libstdc++ of GCC 11."""
+    return installed(".rocm/old-conda")
 
 
 @pytest.fixture(scope="session")

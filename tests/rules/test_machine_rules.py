@@ -284,7 +284,7 @@ AMD = "https://stable.repo.amd.com/rocm/whl-next/"
             [SetVariable("ROCR_VISIBLE_DEVICES", None), SetVariable("HIP_VISIBLE_DEVICES", "0")],
         ),
         ("override-other-generation", "safe", [SetVariable(OVERRIDE, None)]),
-        ("library-of-other-release", "safe", [SetVariable("LD_LIBRARY_PATH", None)]),
+        ("library-of-other-release", "safe", [SetVariable("LD_LIBRARY_PATH", "/opt/rocm-7.2.1/lib")]),
         ("library-missing", "safe", [SetVariable("LD_LIBRARY_PATH", "/opt/rocm-7.2.1/lib")]),
         ("torchvision-cuda", "safe", [InstallFromTorchIndex(("torchvision==0.28.0+rocm7.2",), ROCM72, False, True)]),
         ("torchvision-compiled-with-torch", "manual", []),
