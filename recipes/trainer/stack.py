@@ -32,7 +32,8 @@ def load_model(folder: str | Path, job: Job) -> tuple[Any, list[str]]:
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=DTYPES[job.dtype],
         )
-    model, info = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True, **options)
+    # On a GPU, newer transformers would fetch kernels from the Hub unasked, and fail where it is offline, as here.
+    model, info = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True, use_kernels=False, **options)
     for module in model.modules():
         # On such a CPU, bitsandbytes would repack the weights for inference, after which they pass no gradient.
         if getattr(module, "support_avx512bf16_for_cpu", False):

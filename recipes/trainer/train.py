@@ -1,5 +1,6 @@
 """Train for as many steps as the time allows, watching every adapter."""
 
+import dataclasses
 import itertools
 import math
 import statistics
@@ -62,13 +63,15 @@ class Watch(TrainerCallback):  # type: ignore[misc]
             pace = statistics.fmean(later - earlier for earlier, later in itertools.pairwise(recent))
             self.planned = min(self.job.steps, done + max(0, int((self.deadline - self.ends[-1]) / pace)))
             control.should_training_stop |= done >= self.planned
-        channel.send(step=Step(done, self.planned, loss))
+        channel.send(step=Step(done, max(done, self.planned), loss))
 
 
 def _attempt(
     model: Any, tokenizer: Any, examples: list[Example], job: Job, settings: Settings, deadline: float
 ) -> Trained:
-    trainer = stack.make_trainer(model, tokenizer, examples, job, settings)
+    # Steps that fp16 skips could use up a short run. Watch ends it as soon as enough of them have counted.
+    most = job.steps + (OVERFLOWS_IN_A_ROW if job.dtype == "fp16" else 0)
+    trainer = stack.make_trainer(model, tokenizer, examples, dataclasses.replace(job, steps=most), settings)
     weights = stack.adapter_weights(model)
     initial = {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()}
     watch = Watch(job, weights, deadline)
@@ -87,7 +90,7 @@ def _attempt(
     return Trained(
         steps=steps,
         seconds=watch.ends[-1] - watch.ends[0],
-        tokens=sum(example.length for example in examples[: steps * job.batch]),
+        tokens=sum(example.length for example in itertools.islice(itertools.cycle(examples), steps * job.batch)),
         adapters=len(weights),
         without_gradient=list(watch.without_gradient),
         unchanged=unchanged,
