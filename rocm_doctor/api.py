@@ -10,24 +10,28 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.recipe import Precision
 from rocm_doctor.core.findings import Report
+from rocm_doctor.core.i18n import _
 from rocm_doctor.diagnosis.finding_pages import known_ids
 from rocm_doctor.diagnosis.logs.causes import Explanation
 from rocm_doctor.diagnosis.logs.log_input import explain_stream, explain_text, open_log
 from rocm_doctor.diagnosis.machine import Request, diagnose
 from rocm_doctor.display import render as render
+from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
+from rocm_doctor.proof.experiments.kernel_result import KernelResult
 from rocm_doctor.proof.smoke_plan import DEFAULT_BUDGET, SmokeOptions, Source
 from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.wheels.pinning import Pin, PinOptions
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows import fix as fixing
 from rocm_doctor.workflows import heal as healing
+from rocm_doctor.workflows import kernels as trying
 from rocm_doctor.workflows import pin as pinning
 from rocm_doctor.workflows import smoke as proving
 from rocm_doctor.workflows.dialogue import Consent, Dialogue, Event, Question
@@ -38,6 +42,7 @@ from rocm_doctor.workflows.option_values import gathered
 PathLike = str | os.PathLike[str]
 OnEvent = Callable[[Event], None]
 Ask = Callable[[Question], bool]
+_CHOICES = {"source": get_args(Source), "device": ("auto", "cpu", "cuda"), "dtype": get_args(Precision)}
 
 
 def check(*, python: PathLike | None = None, static: bool = True, model: str | None = None) -> Report:
@@ -144,6 +149,26 @@ def smoke(
     return proving.smoke(gathered(Request, given), gathered(SmokeOptions, given), Mirrors(), _dialogue(given))
 
 
+def kernels(
+    *,
+    python: PathLike | None = None,
+    model: str | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    dtype: Precision | None = None,
+    apply: bool = False,
+    yes: bool = False,
+    allow_system: bool = False,
+    gpu: str | None = None,
+    tables: PathLike | None = None,
+    ask: Ask | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+) -> KernelResult:
+    """Try each operation of a model against float64, and search for cures. They hold only with `apply`, and consent."""
+    given = _options(locals())
+    return trying.kernels(gathered(Request, given), gathered(KernelOptions, given), _dialogue(given))
+
+
 def heal(
     *,
     python: PathLike | None = None,
@@ -169,7 +194,7 @@ def heal(
     on_event: OnEvent | None = None,
     cancel: threading.Event | None = None,
 ) -> HealResult:
-    """The whole job: `fix`, then `smoke`. `result.passed`: the run passed, and no error is left."""
+    """The whole job: `fix`, `kernels`, then `smoke`. `result.passed`: the run passed, and no error is left."""
     given = _options(locals())
     request, mirrors = gathered(Request, given), gathered(Mirrors, given)
     return healing.heal(request, gathered(SmokeOptions, given), mirrors, _dialogue(given))
@@ -178,19 +203,39 @@ def heal(
 def _options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """In the forms in which the command line gives them."""
     given = {name: value for name, value in arguments.items() if value is not None}
+    for name in given.keys() & {"yes", "allow_system", "download", "apply", "dry_run"}:
+        _true_or_false(name, given[name])
+    for name in given.keys() & _CHOICES.keys():
+        if given[name] not in _CHOICES[name]:
+            message = _("{name} must be one of {choices}, not {value}.")
+            raise InputError(message.format(name=name, choices=", ".join(_CHOICES[name]), value=repr(given[name])))
+    if not isinstance(given.get("python_version", ""), str):  # As a number, 3.10 would be 3.1.
+        raise InputError(_('python_version must be text, such as "3.12".'))
     for name in given.keys() & {"named", "only", "ignore", "extras", "labels"}:
         words = (given[name],) if isinstance(given[name], str) else tuple(given[name])
         given[name] = words if name == "extras" else ",".join(words) or None if name == "labels" else known_ids(words)
     given |= {name: Path(given[name]).expanduser() for name in given.keys() & {"data", "output", "tables"}}
     given |= {name: os.fspath(given[name]) for name in given.keys() & {"python", "torch_index"}}
-    plain = {name: given[name] for name in given.keys() & {"source", "device", "dtype", "budget", "steps", "seed"}}
+    plain = {name: given[name] for name in given.keys() & {"budget", "steps", "seed"}}
     try:
         msgspec.convert(plain, SmokeOptions)
     except msgspec.ValidationError as error:
         raise InputError(str(error)) from error
-    return {"python": sys.executable, "gpus": (given["gpu"],) if "gpu" in given else ()} | given
+    gpus = given.get("gpu", ())
+    return {"python": sys.executable, "gpus": (gpus,) if isinstance(gpus, str) else tuple(gpus)} | given
 
 
 def _dialogue(given: Mapping[str, Any]) -> Dialogue:
     on_event = given.get("on_event", lambda event: None)
-    return Dialogue(gathered(Consent, given), on_event, given.get("ask"), given.get("cancel"))
+
+    def ask(question: Question) -> bool:
+        return _true_or_false("ask(…)", given["ask"](question))
+
+    return Dialogue(gathered(Consent, given), on_event, ask if "ask" in given else None, given.get("cancel"))
+
+
+def _true_or_false(name: str, value: object) -> bool:
+    """The text "n" is true to Python, and must not pass for consent."""
+    if not isinstance(value, bool):
+        raise InputError(_("{name} must be True or False, not {value}.").format(name=name, value=repr(value)))
+    return value

@@ -12,6 +12,8 @@ from rocm_doctor.core.text import printable
 from rocm_doctor.diagnosis.logs.causes import Explanation
 from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
 from rocm_doctor.diagnosis.report_text import report_lines
+from rocm_doctor.proof.experiments.kernel_result import KernelResult
+from rocm_doctor.proof.experiments.kernel_text import kernel_lines
 from rocm_doctor.proof.outputs.report_page import plots
 from rocm_doctor.proof.outputs.result_text import result_lines
 from rocm_doctor.proof.smoke_result import SmokeResult
@@ -21,7 +23,7 @@ from rocm_doctor.workflows.fix import FixResult
 from rocm_doctor.workflows.heal import HealResult
 from rocm_doctor.workflows.summaries import fix_result_lines, heal_result_lines
 
-ApiResult = Report | Explanation | FixResult | Pin | SmokeResult | HealResult
+ApiResult = Report | Explanation | FixResult | Pin | SmokeResult | KernelResult | HealResult
 
 _LINES: dict[type, Callable[[Any], Iterable[Line]]] = {
     Report: report_lines,
@@ -29,6 +31,7 @@ _LINES: dict[type, Callable[[Any], Iterable[Line]]] = {
     FixResult: fix_result_lines,
     Pin: pin_lines,
     SmokeResult: result_lines,
+    KernelResult: kernel_lines,
     HealResult: heal_result_lines,
 }
 _STYLES: dict[Tone | None, str] = {  # Readable on a light page and on a dark one.

@@ -99,9 +99,10 @@ class KernelHooks:
         Examples:  %rocm_doctor    %rocm_doctor heal    %rocm_doctor check tutorial.ipynb
         """
         arguments = line.strip() or "check"
+        arguments = re.sub(r"^(--lang[ =]\S+) +([a-z]+)(?!\S)", r"\2 \1", arguments)
         if arguments.startswith("-") and arguments not in ("-h", "--help", "--version"):
             arguments = f"check {arguments}"
-        if re.fullmatch(r"(heal|smoke)( [^|&;<>$`*~]*)?", arguments):
+        if re.fullmatch(r"(heal|smoke|kernels)( [^|&;<>$`*~]*)?", arguments):
             self._run_here(arguments)
         else:
             self._ipython.system(f"{shell(sys.executable, '-m', 'rocm_doctor')} {arguments}")
@@ -122,6 +123,7 @@ class KernelHooks:
                 self._ipython.display_pub.publish({"text/html": drawn, "text/plain": ""})
         finally:
             output.reserve_stdout_for_json(False)
+            set_language(None)
 
     def after_cell(self, result: Any) -> None:
         error = result.error_in_exec if result else None
@@ -129,7 +131,7 @@ class KernelHooks:
         if stale and (error or stale != self._told):
             output.show(_restart_lines(stale))
             self._told = stale
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) and not isinstance(error, DoctorError):  # Ours name their own cause.
             output.show(self._explained(error))
 
     def _explained(self, error: Exception) -> Iterator[Line]:

@@ -15,6 +15,7 @@ Judged = ParamSpec("Judged")
 Trait = Literal[
     "gpu-only",  # A run on the CPU never meets this fault.
     "momentary",  # A pass holds for this recipe and this moment, and says nothing of another run.
+    "curable",  # `kernels` may find a setting that cures it, so `heal` goes on to that.
     "any-package",  # The id fits many packages, so only a finding on the same one confirms a log.
     "background",  # Its notes ask nothing of most users, and are shown only on request.
     "learning",  # A run that is too short may fail it on a sound stack.

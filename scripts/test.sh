@@ -21,4 +21,9 @@ environment .venv-train tests/training-requirements.txt -r tests/training-requir
 training=$!
 environment .venv pyproject.toml --editable '.[dev]'
 wait "$training"
+# The tests start it hundreds of times, so what they import is compiled once.
+PYTHONDONTWRITEBYTECODE='' .venv-train/bin/python -c '
+import bitsandbytes, peft, torch._dynamo, trl.kernels
+from transformers import Gemma4ForConditionalGeneration
+from trl import SFTTrainer' 2>/dev/null
 exec .venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 "$@"

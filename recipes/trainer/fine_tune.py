@@ -37,10 +37,12 @@ def _load(job: Job, train_rows: list[dict[str, str]]) -> tuple[Any, Encoder]:
     if job.build_tiny and not folder.exists():
         texts = [job.system, job.prompt, *(text for row in train_rows for text in row.values())]
         tiny.save_checkpoint(folder, texts, job.seed)
-    model_type = json.loads((folder / "config.json").read_bytes()).get("model_type", "")
+    config = json.loads((folder / "config.json").read_bytes())
+    model_type = config.get("model_type", "")
     if not job.evaluate_only:
         channel.send(phase="gradients")
-        channel.send(agreement=gradients.check(job, is_gemma4=model_type.startswith("gemma4")))
+        head = config.get("head_dim") or config.get("hidden_size", 64) // config.get("num_attention_heads", 1)
+        channel.send(agreement=gradients.check(job, is_gemma4=model_type.startswith("gemma4"), head=head // 2 * 2))
     channel.send(phase="load")
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

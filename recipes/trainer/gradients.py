@@ -18,6 +18,7 @@ from .protocol import TEXT_PROJECTIONS, Agreement, Job, Settings
 # 16 answer tokens: trainers differ in whether they average over tokens or over batches, and either is right.
 LENGTHS = ((9, 3), (40, 13), (17, 6), (26, 10))
 SETTINGS = Settings(batch=2, accumulation=2, checkpointing=True)
+GEMMA4_HEADS = (256, 512)
 SCALER_STEPS = 20  # fp16 overflows until its loss scale has come down.
 
 
@@ -55,14 +56,16 @@ def _reference(folder: Path, tested: Any, examples: list[Example], job: Job) -> 
     return {name: weight.grad for name, weight in stack.adapter_weights(model).items() if weight.grad is not None}
 
 
-def check(job: Job, *, is_gemma4: bool) -> Agreement:
+def check(job: Job, *, is_gemma4: bool, head: int = 64) -> Agreement:
+    """On a small model with the real one's size of attention heads, since a kernel is chosen by that."""
+    heads = GEMMA4_HEADS if is_gemma4 else (head, head)
     steps = SCALER_STEPS if job.dtype == "fp16" else 1
     job = dataclasses.replace(
         job, targets=TEXT_PROJECTIONS, rank=8, alpha=16, dropout=0.0, learning_rate=0.0, steps=steps, seed=0
     )
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
         folder = Path(scratch)
-        tiny.save_checkpoint(folder, [], job.seed, is_gemma4=is_gemma4)
+        tiny.save_checkpoint(folder, [], job.seed, is_gemma4=is_gemma4, heads=heads)
         tokenizer = AutoTokenizer.from_pretrained(folder)
         words, draw = range(len(tiny.SPECIAL), len(tokenizer)), random.Random(job.seed)
         examples = [Example(*(draw.choices(words, k=count) for count in lengths)) for lengths in LENGTHS]

@@ -19,7 +19,7 @@ TEMPLATE = (
 SHAPE = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 4, "num_key_value_heads": 1}
 # With the default norms a frozen random model learns on some seeds only. These keep its logits wide, its attention
 # soft, and the tokens' own embeddings audible above the random layers.
-NORMS = {"language_model.norm.weight": 8.0, "q_norm.weight": 0.25}
+FINAL_NORM = 8.0
 POST_NORMS = 0.05
 
 
@@ -37,7 +37,7 @@ def make_tokenizer(texts: Iterable[str]) -> Any:
     )
 
 
-def gemma4(vocabulary: int) -> Any:
+def gemma4(vocabulary: int, heads: tuple[int, int]) -> Any:
     """All that sets Gemma 4 apart: towers, per-layer embeddings, two kinds of attention, and shared keys and values."""
     tower = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.Gemma4Config(
@@ -49,8 +49,8 @@ def gemma4(vocabulary: int) -> Any:
             "num_hidden_layers": 4,
             "layer_types": ["sliding_attention", "full_attention"] * 2,
             "num_kv_shared_layers": 2,
-            "head_dim": 16,
-            "global_head_dim": 32,
+            "head_dim": heads[0],
+            "global_head_dim": heads[1],
             "sliding_window": 32,
             "final_logit_softcapping": 30.0,
         },
@@ -68,7 +68,7 @@ def gemma4(vocabulary: int) -> Any:
     model = transformers.Gemma4ForConditionalGeneration(config)
     for name, weight in model.named_parameters():
         if "language_model" in name:
-            for ending, value in NORMS.items():
+            for ending, value in {"language_model.norm.weight": FINAL_NORM, "q_norm.weight": heads[0] ** -0.5}.items():
                 if name.endswith(ending):
                     torch.nn.init.constant_(weight, value)
             if ".post_" in name and "norm" in name:
@@ -76,13 +76,17 @@ def gemma4(vocabulary: int) -> Any:
     return model
 
 
-def llama(vocabulary: int) -> Any:
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**SHAPE, vocab_size=vocabulary, num_hidden_layers=2))
+def llama(vocabulary: int, heads: tuple[int, int]) -> Any:
+    config = transformers.LlamaConfig(**SHAPE, vocab_size=vocabulary, num_hidden_layers=2, head_dim=heads[0])
+    return transformers.LlamaForCausalLM(config)
 
 
-def save_checkpoint(folder: Path, texts: Iterable[str], seed: int, *, is_gemma4: bool = True) -> None:
+def save_checkpoint(
+    folder: Path, texts: Iterable[str], seed: int, *, is_gemma4: bool = True, heads: tuple[int, int] = (16, 32)
+) -> None:
+    """`heads` are their sizes in the sliding layers and in the full ones."""
     torch.manual_seed(seed)
     tokenizer = make_tokenizer(texts)
-    model = (gemma4 if is_gemma4 else llama)(len(tokenizer))
+    model = (gemma4 if is_gemma4 else llama)(len(tokenizer), heads)
     model.to(torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

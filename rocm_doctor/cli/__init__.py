@@ -17,7 +17,7 @@ from rocm_doctor.core.errors import Cancelled, DoctorError, InputError
 from rocm_doctor.core.i18n import N_, _, set_language
 
 COMMANDS = {
-    "heal": N_("The whole job: check, fix, check again, smoke."),
+    "heal": N_("The whole job: check, fix, check again, kernels, smoke."),
     "check": N_("Diagnose this machine, or read a tutorial."),
     "fix": N_("Repair what check finds."),
     "undo": N_("Take a change back."),
@@ -25,6 +25,7 @@ COMMANDS = {
     "guard": N_("Keep pip from replacing this torch."),
     "pin": N_("Choose the wheels for this GPU, driver and Python."),
     "install": N_("Build a new environment from those wheels."),
+    "kernels": N_("Try a model's operations on the GPU, and cure the faulty ones."),
     "smoke": N_("Fine-tune for a few minutes, and judge the run."),
     "explain": N_("Name the cause of an error log."),
     "run": N_("Run a command, and explain it if it fails."),

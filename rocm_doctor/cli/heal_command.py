@@ -20,7 +20,7 @@ from rocm_doctor.workflows.option_values import gathered
 @smoke_options
 @options.json_option
 def heal(as_json: bool, **given: Any) -> int:
-    """Do the whole job: check, fix, check again, and prove it with a smoke run.
+    """Do the whole job: check, fix, check again, try the kernels, and prove it with a smoke run.
 
     Exits with 0 only when the smoke run passed and no error is left. --device cpu waives no-amd-gpu.
     """

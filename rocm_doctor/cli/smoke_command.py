@@ -68,7 +68,7 @@ def _list_recipes(as_json: bool) -> None:
     "--evaluate", "saved", type=click.Path(path_type=Path), metavar="DIR", help="Judge a saved run again; do not train."
 )
 @click.option("--list", "listing", is_flag=True, help="List the built-in recipes.")
-@click.option("--prune", is_flag=True, help="Delete the folders of all runs but the newest.")
+@click.option("--prune", is_flag=True, help="Delete all runs but the newest and the last that passed.")
 @yes_option
 @tables_option_beside_rows
 @json_option

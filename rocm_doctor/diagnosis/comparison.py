@@ -45,7 +45,7 @@ def _facts(diagnosis: Diagnosis) -> dict[str, Any]:
     facts["packages"] = {name: package.version for name, package in sorted(case.packages.items())}
     if case.snapshot.live:
         trials = case.snapshot.live.trials
-        facts["live"] = {" ".join(filter(None, (t.kind, t.subject, t.device))): t.result for t in trials}
+        facts["live"] = {" ".join(filter(None, (t.id or t.kind, t.subject, t.device))): t.result for t in trials}
     return dict(_flatten(facts, ""))
 
 

@@ -11,7 +11,7 @@ from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.tables import DATA
 from rocm_doctor.core.findings import Layer
 from rocm_doctor.core.i18n import _
-from rocm_doctor.rules import files, machine
+from rocm_doctor.rules import files, machine, runs
 from rocm_doctor.rules.base import Rule
 
 
@@ -33,8 +33,12 @@ def _from_docstring(rule: Rule[Any]) -> Page:
 
 @cache
 def pages() -> dict[str, Page]:
-    """Where a rule for files shares its id with one for the machine, only the latter has a docstring."""
-    found = {rule.id: _from_docstring(rule) for rule in (*machine.RULES, *files.RULES) if rule.check.__doc__}
+    """Where a rule for files or trials shares its id with one for the machine, only the latter has a docstring."""
+    found = {
+        rule.id: _from_docstring(rule)
+        for rule in (*machine.RULES, *files.RULES, *runs.TRIAL_RULES)
+        if rule.check.__doc__
+    }
     for file in sorted((DATA / "pages").iterdir(), key=lambda file: file.name):
         for name, fields in msgspec.toml.decode(file.read_bytes()).items():
             found[name] = msgspec.convert({"id": name} | fields, Page)

@@ -11,7 +11,7 @@ import msgspec
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.gpu_names import gpu_targets
 from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.recipe import load_goal
+from rocm_doctor.core.facts.recipe import judged_goal, load_goal
 from rocm_doctor.core.facts.snapshot import Snapshot
 from rocm_doctor.core.facts.snapshot_file import load_snapshot
 from rocm_doctor.core.facts.tables import load_tables
@@ -77,6 +77,8 @@ def diagnose(
 
         if on_static:
             on_static(Diagnosis(case, judge(case, request.ignore)))
-        snapshot = with_live_probes(Host(os.environ, cancel=cancel), case.snapshot)
+        model = judged_goal(case.goal, case.tables).architecture or load_goal(None, None, case.tables).architecture
+        assert model
+        snapshot = with_live_probes(Host(os.environ, cancel=cancel), case.snapshot, model)
         case = Case(snapshot, case.tables, case.goal)
     return Diagnosis(case, judge(case, request.ignore))

@@ -9,8 +9,8 @@ from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import finding_lines
 from rocm_doctor.diagnosis.report_text import heading, layer_lines, tally
-from rocm_doctor.rules.machine.live_rules import describe
 from rocm_doctor.rules.machine.trap_rules import STACK
+from rocm_doctor.rules.runs.trial_rules import describe
 
 
 def _block(lines: Iterable[str]) -> str:

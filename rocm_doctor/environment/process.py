@@ -39,10 +39,13 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
     on_line: Callable[[Literal["stdout", "stderr"], str], None] | None = None,
-    on_tick: Callable[[], None] = lambda: None,
+    give_up: Callable[[], bool] = lambda: False,
     cancel: threading.Event | None = None,
 ) -> Outcome:
-    """The last KEPT_BYTES of each stream are returned. Setting `cancel` kills the child and raises Cancelled."""
+    """The last KEPT_BYTES of each stream are returned. Setting `cancel` kills the child and raises Cancelled.
+
+    `give_up` is asked many times a second, and brings the time limit forward.
+    """
     try:
         child = subprocess.Popen(
             command, env=env, cwd=cwd, start_new_session=True,
@@ -61,7 +64,8 @@ def run(
             while (selector.get_map() or child.poll() is None) and time.monotonic() < deadline:
                 if cancel and cancel.is_set():
                     raise Cancelled(_("Cancelled."))
-                on_tick()
+                if give_up():
+                    break
                 exited = child.poll() is not None
                 ready = selector.select(0.05 if selector.get_map() else 0.001)
                 if exited and not ready:

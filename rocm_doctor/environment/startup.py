@@ -1,4 +1,4 @@
-"""What we have told an environment to do when its Python starts: set variables, and hold the guard."""
+"""What we have told an environment to do when its Python starts: set variables, apply cures, and hold the guard."""
 
 import ast
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.facts.snapshot import Cure
 from rocm_doctor.core.i18n import _
 
 HOOK = "_rocm_doctor_hook"
@@ -35,6 +36,7 @@ class Startup(msgspec.Struct, frozen=True):
     values: tuple[ValueFix, ...] = ()
     lists: tuple[ListEdit, ...] = ()
     guard: str | None = None  # The path from the hook's folder to the constraints.
+    cures: tuple[Cure, ...] = ()
 
     @property
     def names(self) -> set[str]:

@@ -17,7 +17,7 @@ import msgspec
 from rocm_doctor.environment import process
 from rocm_doctor.in_target.channel import VARIABLE
 
-_PACKAGES = ("in_target", "recipes/trainer")
+_PACKAGES = ("in_target", "in_target/kernels", "recipes/trainer")
 _COPY = "_rocm_doctor_task"  # Not our own name: the interpreter may have a rocm_doctor installed.
 
 
@@ -75,8 +75,15 @@ class TaskRunner:
     env: Mapping[str, str]
     cancel: threading.Event | None = None
 
-    def run(self, task: Task, on_event: Callable[[TaskEvent], None]) -> process.Outcome:
-        """All that the task prints is in the outcome's `stderr`."""
+    def run(
+        self, task: Task, on_event: Callable[[TaskEvent], None], overdue: Callable[[], bool] = lambda: False
+    ) -> process.Outcome:
+        """All that the task prints is in the outcome's `stderr`. Once it is `overdue`, it ends as by its timeout."""
+
+        def give_up() -> bool:
+            listener.poll()
+            return overdue()
+
         with tempfile.TemporaryDirectory(prefix="rocm-doctor-") as scratch:
             _copy_code(Path(scratch))
             (arguments := Path(scratch, "arguments.json")).write_bytes(msgspec.json.encode(task.arguments))
@@ -84,7 +91,7 @@ class TaskRunner:
             listener = Listener(Path(scratch, "side-channel"), task.events, on_event)
             with listener.listening() as channel:
                 env = {**self.env, **task.variables, **channel}
-                return process.run(command, task.timeout, env=env, on_tick=listener.poll, cancel=self.cancel)
+                return process.run(command, task.timeout, env=env, give_up=give_up, cancel=self.cancel)
 
 
 def _copy_code(scratch: Path) -> None:

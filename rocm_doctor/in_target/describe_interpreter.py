@@ -18,6 +18,7 @@ def main() -> None:
     elif os.path.isdir(os.path.join(sys.prefix, "conda-meta")):
         kind = "conda"
     managed = os.path.exists(os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED"))
+    includes = (sysconfig.get_path("include"), sysconfig.get_config_var("INCLUDEPY") or "")
     facts = {
         "executable": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
@@ -31,6 +32,7 @@ def main() -> None:
         "data": sysconfig.get_path("data"),
         "user_site": site.getusersitepackages() if site.ENABLE_USER_SITE else None,
         "torch_path": os.path.dirname(torch.origin) if torch and torch.origin else None,
+        "has_headers": any(os.path.exists(os.path.join(folder, "Python.h")) for folder in includes),
         "variables": dict(os.environ),
     }
     print("\n" + json.dumps(facts))

@@ -1,6 +1,6 @@
-"""Gives each Python of this environment the variables that rocm-doctor set, and holds pip and uv to its guard.
+"""Gives each Python of this environment the variables and cures of rocm-doctor, and holds pip and uv to its guard.
 
-`rocm-doctor undo` takes it away. ROCM_DOCTOR_HOOK=off skips it for one command.
+`rocm-doctor undo` takes it away. ROCM_DOCTOR_HOOK=off skips it for one command, and ROCM_DOCTOR_CURES=off the cures.
 It runs at every start, so it imports nothing that `site` has not already imported.
 """
 
@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
     from typing import Any
 
 SETTINGS: "dict[str, Any]" = {}
@@ -30,10 +30,10 @@ def entries(name: str, value: "str | None", separator: str) -> "list[str]":
     return [entry.strip() for entry in text.split(separator) if entry.strip()]
 
 
-def changes(environ: "Mapping[str, str]") -> "dict[str, str | None]":
+def changes(environ: "Mapping[str, str]", cures: "Iterable[Any]" = ()) -> "dict[str, str | None]":
     """The variables that must differ from `environ`; None unsets one."""
     now: dict[str, str | None] = dict(environ)
-    for fix in SETTINGS.get("values", ()):
+    for fix in (*SETTINGS.get("values", ()), *cures):
         # Any other value than the one that was found at fault is somebody's choice.
         if all(now.get(name) in (None, old, fix["new"].get(name)) for name, old in fix["found"].items()):
             now.update(fix["new"])
@@ -67,6 +67,52 @@ class _HoldPip:
             sys.argv.insert(sys.argv.index("install") + 1, f"--constraint={guard_file()}")
 
 
+def _patch(module: "Any", patches: "Iterable[Any]") -> None:
+    from . import cure_patches
+
+    for name, function, arguments in patches:
+        try:
+            if name == module.__name__:
+                getattr(cure_patches, function)(module, **arguments)
+        except Exception as error:  # A later release of that library must still import.
+            sys.stderr.write(f"rocm-doctor: the cure {function} failed ({error!r}). Run: rocm-doctor kernels --apply\n")
+
+
+class _Patcher:
+    """Lets the other finders find a module, and patches it once it has run."""
+
+    def __init__(self, patches: "list[Any]") -> None:
+        self.patches, self.names, self.finding = patches, {patch[0] for patch in patches}, False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
+        if name not in self.names or self.finding:
+            return None
+        from importlib.util import find_spec
+
+        self.finding = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self.finding = False
+        if spec and spec.loader:
+            run = spec.loader.exec_module
+
+            def exec_module(module: "Any") -> None:
+                run(module)
+                _patch(module, self.patches)
+
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
+
+
+def patch_on_import(patches: "list[Any]") -> None:
+    """Each is a module, a function of cure_patches and its arguments. Nothing is imported for their sake."""
+    if patches:
+        sys.meta_path.insert(0, patcher := _Patcher(patches))
+        for name in patcher.names & sys.modules.keys():
+            _patch(sys.modules[name], patches)
+
+
 def _restart() -> None:
     """The loader reads its variables only when a program starts. One that merely embeds Python is left alone."""
     try:
@@ -83,7 +129,8 @@ def start() -> None:
     if inherited or os.environ.get("ROCM_DOCTOR_HOOK") == "off":
         return
     restarted = os.environ.pop(_RESTARTED, None)
-    wanted = {} if restarted else changes(os.environ)
+    cures = () if os.environ.get("ROCM_DOCTOR_CURES") == "off" else SETTINGS.get("cures", ())
+    wanted = {} if restarted else changes(os.environ, cures)
     for name, value in wanted.items():
         if value is None:
             del os.environ[name]
@@ -93,6 +140,7 @@ def start() -> None:
         _restart()
     if "install" in getattr(sys, "argv", ()) and guard_file():
         sys.meta_path.insert(0, _HoldPip)
+    patch_on_import([cure["patch"] for cure in cures if cure["patch"]])
 
 
 def activation(shell: str) -> str:

@@ -95,4 +95,5 @@ def probe_system(host: Host, python: Interpreter, *, nvidia_gpu: bool, hardware:
         cached_models=tuple(sorted({"/".join(path.split("/")[-4].split("--")[1:]) for path in weights})),
         unwritable_miopen_dirs=tuple(_unwritable_miopen_dirs(host)),
         cxx_headers=headers,
+        c_compiler=bool(host.env.get("CC") or host.which("gcc") or host.which("clang")),  # As Triton looks for one.
     )

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
 from rocm_doctor.core.facts.snapshot import Interpreter, Workspace
 from rocm_doctor.environment.host import Host
-from rocm_doctor.environment.startup import GUARD_FILE, guard_constraints
+from rocm_doctor.environment.startup import GUARD_FILE, guard_constraints, read_startup
 from rocm_doctor.probes.system import hub_home
 
 
@@ -57,4 +58,5 @@ def probe_workspace(host: Host, python: Interpreter) -> Workspace:
         accelerate_bf16_config=config if asks_bf16 else None,
         kernels=dict(_kernels(host, python)),
         guard=None if guard is None else guard_constraints(guard),
+        cures=read_startup(Path(python.site_packages)).cures,
     )

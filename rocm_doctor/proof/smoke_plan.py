@@ -76,6 +76,12 @@ class SmokePlan(msgspec.Struct, frozen=True, kw_only=True):
     runs: tuple[PlannedRun, ...] = ()
 
 
+def check_inputs(options: SmokeOptions) -> None:
+    """What can be refused before anything is changed."""
+    if options.data:
+        data_files(options.data)
+
+
 def smoke_command(options: SmokeOptions, case: Case, *more: str) -> str:
     words = []
     for field in msgspec.structs.fields(options):
@@ -103,7 +109,7 @@ def _gpu_mask(case: Case) -> str | None:
     return None if first.startswith("GPU-") else first  # The snapshot does not keep a serial number.
 
 
-def _expected(report: Report, options: SmokeOptions) -> Expected:
+def expected_device(report: Report, options: SmokeOptions) -> Expected:
     if options.device != "auto":
         return "cpu" if options.device == "cpu" else "any-gpu"
     # Not the list of GPUs: under WSL2 it may be empty, and beside an NVIDIA card it may hold a mere iGPU.
@@ -200,7 +206,7 @@ def _largest(diagnosis: Diagnosis, plan: SmokePlan) -> PlannedRun:
 def plan_smoke(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
     """Reads the disk, never the network. With no recipe named: the tiny one, then the largest that fits."""
     case, system = diagnosis.case, diagnosis.case.snapshot.system
-    expected = _expected(diagnosis.report, options)
+    expected = expected_device(diagnosis.report, options)
     plan = SmokePlan(
         options=options,
         expected=expected,

@@ -144,7 +144,7 @@ def _run(
         return SmokeResult(summary=summary, recipe=run.recipe.name, model=run.model_id, findings=failed.findings)
     assert rows
     record = start_record(run, plan, rows, model, budget)
-    record.download_seconds = downloading
+    record.download_seconds, record.cures = downloading, diagnosis.case.snapshot.workspace.cures
     training.train(record, run.precisions[1:], diagnosis, trainer)
     return _finish(record, plan.options, diagnosis.case)
 

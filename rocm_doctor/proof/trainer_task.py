@@ -18,6 +18,7 @@ QUIET = {
 }
 # OpenMP threads wait for each other by spinning, which makes a CPU run ten times slower once a core is shared.
 DEFAULTS = {"GOMP_SPINCOUNT": "2000"}
+NO_GPU = dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "-1")
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 
 

@@ -13,15 +13,15 @@ from rocm_doctor.environment.tasks import Task
 from rocm_doctor.proof import incidents
 from rocm_doctor.proof.outputs.saved_run import save_record
 from rocm_doctor.proof.progress import SmokeProgress
-from rocm_doctor.proof.trainer_task import OFFLINE, Trainer
+from rocm_doctor.proof.trainer_task import NO_GPU, OFFLINE, Trainer
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
 
 
 def gpu_variables(record: Record) -> dict[str, str]:
     if not record.job.gpu:  # Otherwise the libraries open a GPU that may be the very thing that is broken.
-        return dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "-1")
-    return dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), record.gpu_mask) if record.gpu_mask else {}
+        return NO_GPU
+    return dict.fromkeys(NO_GPU, record.gpu_mask) if record.gpu_mask else {}
 
 
 class _Follower:

@@ -73,7 +73,7 @@ def switching(diagnosis: Diagnosis, on: bool) -> SetStartup:
     if not can_be_guarded(diagnosis):
         raise DoctorError(_("There is no working torch to guard. Run `rocm-doctor fix` first."))
     constraints = _constraints(diagnosis.case.tables, sound_family(diagnosis), set(diagnosis.case.packages))
-    return SetStartup(guard=constraints, guard_failure=_failure)
+    return SetStartup(guard=constraints, trial_failure=_failure)
 
 
 def _failure(environment: Environment) -> str | None:

@@ -17,7 +17,9 @@ from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.tasks import TaskRunner
-from rocm_doctor.probes.live import IMPORTS, run_steps
+from rocm_doctor.probes.live import IMPORTS
+from rocm_doctor.probes.trial_plan import TrialRequest
+from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.rules.machine.live_rules import TORCH_LOADS
 from rocm_doctor.wheels.resolving.installed import closure
@@ -53,9 +55,9 @@ class ImportTest:
             if name in ("torch", *COMPANIONS) or not (in_family(name) or is_runtime(name)):
                 subjects[name] = IMPORTS.get(name) or Distribution.of(environment, case.packages[name]).module
         trials = {trial.subject: trial for trial in case.trials("import")}
-        steps = [("import", subject, "") for subject in subjects.values() if subject and subject not in trials]
+        steps = [TrialRequest("import", subject) for subject in subjects.values() if subject and subject not in trials]
         runner = TaskRunner(environment.python.executable, os.environ, cancel)
-        trials |= {trial.subject: trial for trial in run_steps(runner, steps).trials}
+        trials |= {trial.subject: trial for trial in TrialRunner(runner).run(steps).trials}
         unreached = Trial(kind="import", result="hung")  # A hang ends all the steps after it.
         return {name: trials.get(subject, unreached) for name, subject in subjects.items() if subject}
 

@@ -85,7 +85,7 @@ def help_lines() -> Iterator[Line]:
     yield Line()
     keys = {
         "1 … 5": _("Go to that tab"),
-        "h": _("The whole job: check, fix, check again, smoke."),
+        "h": _("The whole job: check, fix, check again, kernels, smoke."),
         "Tab ↑ ↓": _("Move between panels, and within one"),
         "Esc": _("Cancel the work, or leave a text field"),
         "Ctrl+P": _("All commands"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
+from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal, Vertical
@@ -13,6 +14,7 @@ from rocm_doctor.core.facts.recipe import list_recipes
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.lines import Line, finding_lines, paragraph
 from rocm_doctor.core.text import size
+from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
 from rocm_doctor.proof.inputs.hub_caches import data_files
 from rocm_doctor.proof.outputs.result_text import gate_lines, measurement_lines, verdict_lines
 from rocm_doctor.proof.progress import PHASES, SmokeProgress
@@ -23,6 +25,7 @@ from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.workflows.dialogue import Event
 from rocm_doctor.workflows.heal import heal
+from rocm_doctor.workflows.kernels import kernels
 from rocm_doctor.workflows.smoke import prove
 
 
@@ -39,10 +42,11 @@ def result_lines(result: SmokeResult) -> Iterator[Line]:
 class SmokePane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("s", "start", N_("Start")),
+        Binding("k", "kernels", N_("Kernels")),
         Binding("d", "rows", N_("Your rows")),
         Binding("b", "back", N_("Recipes")),
     ]
-    ACTS_ON_MACHINE = ("start", "heal", "rows")
+    ACTS_ON_MACHINE = ("start", "heal", "kernels", "rows")
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,6 +68,7 @@ class SmokePane(Pane):
             yield LinesView(id="output")
         with Horizontal(classes="buttons"):
             yield button(_("Start"), "start", primary=True)
+            yield button(_("Kernels"), "kernels")
             yield button(_("Your rows"), "rows")
             yield button(_("Recipes"), "back")
             yield button(_("Cancel"), "cancel")
@@ -115,6 +120,9 @@ class SmokePane(Pane):
     def action_heal(self) -> None:
         self.start(self._heal)
 
+    def action_kernels(self) -> None:
+        self.start(self._kernels)
+
     def action_rows(self) -> None:
         self.start(self._choose_rows)
 
@@ -157,6 +165,11 @@ class SmokePane(Pane):
     async def _heal(self) -> None:
         app, options = self.doctor, self._begin()
         await self.converse(lambda dialogue: heal(app.request, options, app.mirrors, dialogue))
+
+    async def _kernels(self) -> None:
+        request = replace(self.doctor.request, gpus=())
+        self._begin()
+        await self.converse(lambda dialogue: kernels(request, KernelOptions(apply=True), dialogue))
 
     def _begin(self) -> SmokeOptions:
         self.add_class("-run")

@@ -1,22 +1,27 @@
-"""`heal`: check, fix, check again, and prove it with a smoke run."""
+"""`heal`: check, fix, check again, try the kernels, and prove it with a smoke run."""
 
 from dataclasses import replace as with_fields
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
-from rocm_doctor.core.findings import Report
+from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import MARKS, Line, finding_lines, paragraph
-from rocm_doctor.diagnosis.machine import Request
+from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
 from rocm_doctor.diagnosis.report_text import report_lines
+from rocm_doctor.proof.experiments.kernel_plan import KernelOptions, NothingToTry
+from rocm_doctor.proof.experiments.kernel_result import KernelResult
 from rocm_doctor.proof.outputs.result_text import result_lines
 from rocm_doctor.proof.readiness import errors_left, sinking_errors
-from rocm_doctor.proof.smoke_plan import SmokeOptions
+from rocm_doctor.proof.smoke_plan import SmokeOptions, check_inputs, expected_device
 from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.rules.machine import having
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue, Event
 from rocm_doctor.workflows.fix import FixOptions, FixResult, fix
+from rocm_doctor.workflows.kernels import try_and_cure
 from rocm_doctor.workflows.smoke import prove
 
 
@@ -27,6 +32,7 @@ class HealResult(msgspec.Struct, frozen=True, kw_only=True):
     before: Report
     fix: FixResult
     check: Report
+    kernels: KernelResult | None = None
     smoke: SmokeResult | None
     smoke_skipped: str | None  # Why.
 
@@ -44,6 +50,7 @@ def heal(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Di
             reports.append(event.diagnosis.report)
             dialogue.show([*report_lines(reports[0]), Line(), _stage(2, _("Repair"))])
 
+    check_inputs(options)
     dialogue.show([_stage(1, _("Diagnose"))])
     repair, diagnosis = fix(request, FixOptions(mirrors=mirrors), with_fields(dialogue, on_event=show_first_report))
     before, after = reports[0], diagnosis.report
@@ -53,16 +60,30 @@ def heal(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Di
         if not any(map(finding.is_same_fault, before.errors)):
             dialogue.show([Line(), *finding_lines(finding)])
 
-    dialogue.show([Line(), _stage(3, _("Prove"))])
+    dialogue.show([Line(), _stage(3, _("Try the kernels"))])
+    kernels = _kernels(diagnosis, options, dialogue)
+    if kernels and kernels.transaction:
+        diagnosis = diagnose(request, cancel=dialogue.cancel)
+        dialogue.on_event(Diagnosed(diagnosis))
+        after = diagnosis.report
+    faults = kernels.errors if kernels else ()
+    sinking = (*sinking_errors(after, options.device), *faults)
+
+    dialogue.show([Line(), _stage(4, _("Prove"))])
     smoke, skipped = None, None
-    if sinking := sinking_errors(after, options.device):
+    if kernels and kernels.safer_dtype and not options.dtype:
+        options, sinking = replace(options, dtype=kernels.safer_dtype), _incurable(after, options)
+    if sinking:
         ids = ", ".join(dict.fromkeys(error.id for error in sinking))
         skipped = _("The smoke run is skipped, since these errors would sink it: {ids}").format(ids=ids)
         dialogue.show(paragraph(f"{MARKS['error']} {skipped}", tone="error"))
     else:
         smoke = prove(request, diagnosis, options, mirrors, dialogue)
         dialogue.show(result_lines(smoke))
-    left = tuple(dict.fromkeys(error.id for error in errors_left(after, options.device)))
+    left = tuple(dict.fromkeys(error.id for error in (*errors_left(after, options.device), *faults)))
+    for finding in after.findings:
+        if finding.id == "processor-unavailable":  # A tutorial would stop there.
+            dialogue.show([Line(), *finding_lines(finding)])
     if smoke and left:
         message = _("The job is not done, since an error is left: {ids}").format(ids=", ".join(left))
         waiver = _("--device cpu accepts a machine without an AMD GPU.") if "no-amd-gpu" in left else ""
@@ -73,10 +94,30 @@ def heal(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Di
         before=before,
         fix=repair,
         check=after,
+        kernels=kernels,
         smoke=smoke,
         smoke_skipped=skipped,
     )
 
 
+def _incurable(report: Report, options: SmokeOptions) -> tuple[Finding, ...]:
+    return tuple(error for error in sinking_errors(report, options.device) if error.id not in having("curable"))
+
+
+def _kernels(diagnosis: Diagnosis, options: SmokeOptions, dialogue: Dialogue) -> KernelResult | None:
+    if errors := _incurable(diagnosis.report, options):
+        reason = _("{id} comes first").format(id=errors[0].id)
+    else:
+        on_cpu = expected_device(diagnosis.report, options) == "cpu"
+        dtype = options.dtype or diagnosis.case.goal.precision
+        wanted = KernelOptions(device="cpu" if on_cpu else "cuda", dtype=dtype, apply=True)
+        try:
+            return try_and_cure(diagnosis.case, wanted, dialogue, only_needed=True)
+        except NothingToTry as error:
+            reason = str(error)
+    dialogue.show(paragraph(f"{MARKS['skipped']} {_('not tried')}: {reason}", tone="dim"))
+    return None
+
+
 def _stage(number: int, title: str) -> Line:
-    return Line(f"── {number}/3 {title} ──", "strong")
+    return Line(f"── {number}/4 {title} ──", "strong")

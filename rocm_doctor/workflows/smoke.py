@@ -92,8 +92,10 @@ def _offer_modelscope(
 
 
 def prune(dialogue: Dialogue) -> PrunedRuns:
-    """Delete the folders of all runs but the newest. One that --output named is never among them."""
-    if not (older := saved_runs()[:-1]):
+    """Delete the folders of all runs but the newest and the last that passed, and never one that --output named."""
+    runs = saved_runs()
+    proven = [folder for folder in runs if (folder / "train.py").is_file()]  # Only a run that passed leaves one.
+    if not (older := [folder for folder in runs[:-1] if folder not in proven[-1:]]):
         dialogue.show([Line(_("There are no older runs."))])
         return PrunedRuns()
     details = [Line(_("These runs go, with their adapters and whatever else is in their folders:"))]
@@ -102,4 +104,5 @@ def prune(dialogue: Dialogue) -> PrunedRuns:
         return PrunedRuns(go_ahead=dialogue.refuse())
     for folder in older:
         discard(folder)
+    dialogue.show([Line(_("Runs pruned: {count}.").format(count=len(older)))])
     return PrunedRuns(pruned=tuple(map(str, older)))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.proof.experiments.kernel_text import kernel_lines
 from rocm_doctor.proof.outputs.result_text import result_lines
 from rocm_doctor.repair.repair_text import outcome_lines, plan_lines
 from rocm_doctor.workflows.fix import FixResult
@@ -51,6 +52,7 @@ def fix_result_lines(result: FixResult) -> Iterator[Line]:
 
 def heal_result_lines(result: HealResult) -> Iterator[Line]:
     yield from (*fix_result_lines(result.fix), Line())
+    yield from (*kernel_lines(result.kernels), Line()) if result.kernels else ()
     yield from result_lines(result.smoke) if result.smoke else paragraph(result.smoke_skipped or "", tone="error")
     if result.smoke and result.errors_left:
         message = _("The job is not done, since an error is left: {ids}")

@@ -18,8 +18,9 @@ from rocm_doctor.rules.machine.helpers import (
     unset,
     variable,
 )
-from rocm_doctor.rules.machine.live_rules import GPU_WORKS, describe, failures
+from rocm_doctor.rules.machine.live_rules import GPU_WORKS, failures
 from rocm_doctor.rules.machine.torch_rules import issues_in_effect
+from rocm_doctor.rules.runs.trial_rules import describe
 from rocm_doctor.wheels.choice.ranking import has_bitsandbytes_library, nearest_library
 
 

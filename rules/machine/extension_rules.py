@@ -5,7 +5,7 @@ import re
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.snapshot import Extension, Torch
 from rocm_doctor.core.facts.torch_family import COMPANIONS, TRITONS
-from rocm_doctor.core.findings import Fix, InstallFromTorchIndex, Level, Remove, Severity
+from rocm_doctor.core.findings import Fix, FixAction, InstallFromTorchIndex, Level, Remove, Require, Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import local_tag, numbers, satisfies, series
@@ -165,3 +165,32 @@ def triton_conflict(case: Case) -> Findings:
         fix = manual(summary + " " + _("Only the maker of this torch can supply that Triton."))
     message = _("{names} have overwritten each other's files.").format(names=", ".join(p.name for p in tritons))
     yield found("warning", message, [f"{package.location}/{package.info}" for package in tritons], fix)
+
+
+@rule("libraries", "background", after=(*RIGHT_TORCH, "torchvision-mismatch"))
+def processor_unavailable(case: Case) -> Findings:
+    """Gemma 4's AutoProcessor cannot be loaded, since torchvision or Pillow is missing.
+
+    It prepares images too, so it needs both, even for text. SFTTrainer loads it unless it is given a
+    `processing_class`. Training on text with the tokenizer needs neither.
+
+    Repair: Install the torchvision that was built for this torch, and Pillow; or pass `processing_class=tokenizer`.
+
+    Source: transformers 5.27.1 models/gemma4/processing_gemma4.py
+    """
+    torch, model = need_torch(case), case.goal.architecture
+    missing = [name for name in ("torchvision", "pillow") if name not in case.packages]
+    if not (missing and model and model.is_gemma4):
+        return
+    actions: list[FixAction] = [Require(("pillow",))] if "pillow" in missing else []
+    evidence = [_("For text, pass processing_class=tokenizer to SFTTrainer, and neither is needed.")]
+    if "torchvision" in missing and (known := companion_requirement(case, "torchvision")):
+        actions.append(InstallFromTorchIndex((known[0],), known[1], known[2]))
+    fix = automatic("safe", _("Install {requirements}.").format(requirements=", ".join(missing)), *actions)
+    if len(actions) < len(missing):
+        summary = _(
+            "Install Pillow, and torchvision from where torch {version} came from. Any other breaks the imports."
+        )
+        fix = manual(summary.format(version=torch.version))
+    message = _("Gemma 4's AutoProcessor, and an SFTTrainer without processing_class, fail without {names}.")
+    yield found("info", message.format(names=", ".join(missing)), evidence, fix, subject=missing)

@@ -52,6 +52,11 @@ def replace_torch(case: Case, *, consent: bool = False) -> Fix:
     return automatic("consent" if consent or precious else "safe", summary, ReplaceTorch())
 
 
+def try_kernels(case: Case) -> Fix:
+    summary = _("Try the kernels on this GPU, and keep a cure if one is needed.")
+    return manual(summary, case.command("kernels", "--apply"))
+
+
 def variable(case: Case, name: str) -> str | None:
     """As evidence."""
     return f"{name}={case.snapshot.env[name]}" if name in case.snapshot.env else None

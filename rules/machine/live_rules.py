@@ -6,7 +6,7 @@ from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.snapshot import Trial
 from rocm_doctor.core.facts.torch_family import COMPANIONS
 from rocm_doctor.core.findings import Fix, Require
-from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import (
@@ -24,6 +24,7 @@ from rocm_doctor.rules.machine.helpers import (
     variable,
 )
 from rocm_doctor.rules.machine.torch_rules import issues_in_effect
+from rocm_doctor.rules.runs.trial_rules import describe
 
 TORCH_LOADS = (*RIGHT_TORCH, "rocm-lib-missing", "glibcxx-too-old", "glibc-execstack")
 GPU_WORKS = (
@@ -34,31 +35,29 @@ _LIBRARIES_FIT = (
     "torch-too-old", "python-too-old", "torchvision-mismatch", "torchaudio-mismatch", "cuda-only-extension",
     "package-missing", "package-too-old", "package-conflict", "transformers-too-old", "hub-too-old",
 )  # fmt: skip
-COMPUTE = ("matmul", "attention", "backward")
-_RESULTS = {
-    "ok": N_("right"),
-    "wrong": N_("wrong numbers"),
-    "nan": N_("NaN or infinity"),
-    "raised": N_("failed"),
-    "crashed": N_("crashed"),
-    "hung": N_("hung"),
-}
+PRODUCTS = ("matmul", "lora", "backward")
+COMPUTE = (*PRODUCTS, "attention")
 
 
-def describe(trial: Trial) -> str:
-    step = " ".join(filter(None, [trial.kind, trial.subject.split(":")[0], trial.device]))
-    error = _("relative error {error:.2g}").format(error=trial.error) if trial.error else ""
-    return ": ".join(filter(None, [step, _(_RESULTS[trial.result]), trial.detail or error]))
+def spare_gpus(case: Case) -> set[str]:
+    """torch's names for those that it sees and that should not train."""
+    return {f"cuda:{index}" for index, gpu in enumerate(case.visible_gpus) if gpu not in case.training_gpus}
+
+
+def _answered(case: Case, *kinds: str) -> list[Trial]:
+    """Lack of memory is `gpu-busy`'s business."""
+    return [trial for trial in case.trials(*kinds) if trial.result != "skipped" and "out of memory" not in trial.detail]
 
 
 def failures(case: Case, *kinds: str) -> list[Trial]:
-    """On the GPUs that should train. Lack of memory is `gpu-busy`'s business, and an iGPU `igpu-selected`'s."""
-    ignored = {f"cuda:{index}" for index, gpu in enumerate(case.visible_gpus) if gpu not in case.training_gpus}
-    return [
-        trial
-        for trial in case.trials(*kinds)
-        if trial.result != "ok" and trial.device not in ignored and "out of memory" not in trial.detail
-    ]
+    """On the GPUs that should train. An iGPU is `igpu-selected`'s business."""
+    return [trial for trial in _answered(case, *kinds) if trial.failed and trial.device not in spare_gpus(case)]
+
+
+def wanted_precision(case: Case) -> str:
+    """The one that a job here is likely to be in, whatever the trials say."""
+    asked = next((name for name in ("fp32", "fp16", "bf16") if _asking_for(case, name)), None)
+    return asked or ("fp16" if any(gpu.bf16 is False for gpu in case.training_gpus) else "bf16")
 
 
 def usable_precisions(case: Case) -> tuple[str, ...]:
@@ -75,9 +74,9 @@ def _blames_hipblaslt(trial: Trial) -> bool:
     return "hipblaslt" in trial.detail.lower()
 
 
-def _need_trials(case: Case, *kinds: str) -> None:
+def need_trials(case: Case, *kinds: str) -> None:
     need_live(case)
-    if not any("out of memory" not in trial.detail for trial in case.trials(*kinds)):
+    if not _answered(case, *kinds):
         raise Skip(_("nothing could be run on the GPU"))
 
 
@@ -140,11 +139,11 @@ def hipblaslt_fault(case: Case) -> Findings:
         yield found("warning", message, [variable(case, name) for name in forced], unset(*forced))
 
 
-@rule("torch", "gpu-only", "momentary", after=(*GPU_WORKS, "hipblaslt-fault"))
+@rule("torch", "gpu-only", "momentary", "curable", after=(*GPU_WORKS, "hipblaslt-fault"))
 def gpu_compute_failed(case: Case) -> Findings:
     """torch sees no GPU, or its plain fp32 work on the GPU crashes, hangs or is wrong.
 
-    The live probe compares a matrix product, attention and a backward pass with the CPU. When that fails
+    The live probe compares matrix products and their gradients with the CPU. When that fails
     and no other rule says why, the driver, the firmware or the hardware is the suspect.
 
     Repair: Read the kernel's log. If a reboot does not help, report the output of `check --format markdown`.
@@ -158,8 +157,8 @@ def gpu_compute_failed(case: Case) -> Findings:
         evidence = [describe(trial) for trial in failures(case, "devices")] or ["torch.cuda.is_available(): False"]
         yield found("error", _("torch sees no GPU."), evidence, fix)
         return
-    _need_trials(case, *COMPUTE)
-    if failed := [trial for trial in failures(case, *COMPUTE) if trial.subject == "fp32"]:
+    need_trials(case, *COMPUTE)
+    if failed := [trial for trial in failures(case, *PRODUCTS) if trial.subject == "fp32"]:
         yield found(
             "error", _("Plain fp32 work on the GPU does not give the CPU's results."), map(describe, failed[:6]), fix
         )
@@ -211,7 +210,7 @@ def bf16_emulated(case: Case) -> Findings:
         raise Skip(_("{gpu} is not in the tables").format(gpu=labels(unknown)))
 
 
-@rule("torch", "gpu-only", "momentary", after=(*GPU_WORKS, "hipblaslt-fault", "gpu-compute-failed"))
+@rule("torch", "gpu-only", "momentary", "curable", after=(*GPU_WORKS, "hipblaslt-fault", "gpu-compute-failed"))
 def nan_precision(case: Case) -> Findings:
     """Half precision gives NaN or wrong numbers.
 
@@ -222,9 +221,9 @@ def nan_precision(case: Case) -> Findings:
 
     Source: https://github.com/unslothai/unsloth/issues/3385
     """
-    _need_trials(case, *COMPUTE)
+    need_trials(case, *COMPUTE)
     for precision in ("bf16", "fp16"):
-        if failed := [trial for trial in failures(case, *COMPUTE) if trial.subject == precision]:
+        if failed := [trial for trial in failures(case, *PRODUCTS) if trial.subject == precision]:
             asking = _asking_for(case, precision)
             message = _("{precision} does not work correctly on this GPU.").format(precision=precision)
             yield found(
@@ -260,4 +259,4 @@ def rccl_ipc(case: Case) -> Findings:
         message = _("In this ROCm release, {symptom}.").format(symptom=_(issues[0][0].symptom))
         yield found("info", message, [issues[0][1]], manual(_(issues[0][0].advice)))
     else:
-        _need_trials(case, "all-reduce")
+        need_trials(case, "all-reduce")

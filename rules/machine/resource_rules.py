@@ -22,7 +22,7 @@ def fit(case: Case) -> Fit | None:
     goal = case.goal
     if not goal.model:
         return None
-    dtype = goal.precision or next(iter(usable_precisions(case)), "fp32")
+    dtype: str = goal.precision or next(iter(usable_precisions(case)), "fp32")
     on_gpu = bool(case.training_gpus) or case.snapshot.hardware == "unknown"
     needs = estimate(goal.model, dtype if on_gpu else "bf16", four_bit=goal.four_bit)
     # An integrated GPU's memory is the system's.

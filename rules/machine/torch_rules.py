@@ -21,6 +21,7 @@ from rocm_doctor.rules.machine.helpers import (
     need_torch,
     replace_torch,
     set_variables,
+    try_kernels,
     variable,
 )
 
@@ -134,14 +135,22 @@ def numpy_abi(case: Case) -> Findings:
 def issues_in_effect(case: Case, finding: str, package: str, version: str) -> Iterator[tuple[KnownIssue, str]]:
     """The known issues of one finding that hold on this machine, each with the GPUs that it concerns."""
     channel = case.build.index.channel if case.build else None
+    aotriton = case.snapshot.torch.aotriton if case.snapshot.torch else None
     for issue in case.tables.known_issues.values():
         if (issue.finding, issue.package) != (finding, package) or not case.rocm or not case.meets(issue):
             continue
-        if gpus := [gpu for gpu in need_gpus(case) if issue.affects(version, case.rocm, channel, gpu.runs_as or "")]:
+        # The trials of 0.1.0 have no id, and were not at the model's shapes.
+        if case.is_cured(issue.trial) or any(t.id and t.result != "skipped" for t in case.trials(issue.trial)):
+            continue
+        if gpus := [
+            gpu for gpu in need_gpus(case) if issue.affects(version, case.rocm, channel, gpu.runs_as or "", aotriton)
+        ]:
             yield issue, labels(gpus)
 
 
 def _remedy(case: Case, issue: KnownIssue) -> Fix:
+    if issue.trial:
+        return try_kernels(case)
     if not issue.allocator_option:
         return replace_torch(case) if issue.avoid else manual(_(issue.advice))
     env = case.snapshot.env
@@ -164,12 +173,16 @@ def known_issue(case: Case) -> Findings:
 
     Source: rules/data/known_issues.toml
     """
+    return reported(case, "known-issue")
+
+
+def reported(case: Case, finding: str) -> Findings:
     version = need_rocm_torch(case).version
-    for issue, gpus in issues_in_effect(case, "known-issue", "torch", version):
+    for issue, gpus in issues_in_effect(case, finding, "torch", version):
         message = _("With torch {version} on {gpus}, {symptom}.").format(
             version=version, gpus=gpus, symptom=_(issue.symptom)
         )
         evidence = [variable(case, name) for name in ALLOCATOR_VARIABLES if issue.allocator_option]
-        grave = issue.avoid or issue.allocator_option
+        grave = issue.avoid or issue.allocator_option or issue.trial
         severity: Severity = "error" if grave and issue.proven else "warning" if grave else "info"
         yield found(severity, message, [*evidence, *(s for s in issue.source if "://" in s)], _remedy(case, issue))

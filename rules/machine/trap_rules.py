@@ -217,7 +217,7 @@ def build_toolchain(case: Case) -> Findings:
     """The tools for compiling extensions are missing, or do not match torch.
 
     Building flash-attn or DeepSpeed needs hipcc and hipify from the ROCm release that torch was built on, and
-    a CUDA_HOME leads their setup scripts to NVIDIA's compiler. LoRA training compiles nothing.
+    a CUDA_HOME leads their setup scripts to NVIDIA's compiler. LoRA training needs neither.
 
     Repair: Only if you build extensions: install that release's development packages, and unset CUDA_HOME.
 

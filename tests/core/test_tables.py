@@ -111,7 +111,7 @@ def test_a_new_release_is_a_change_of_data_alone(tmp_path, saved):
     snapshot = machine(gpus=(gpu("gfx1300"),), driver={"version": "7.6.2.32100000"})
     case = Case(snapshot, load_tables(tmp_path), diagnosis_of(HEALTHY).case.goal)
     report = judge(case)
-    assert [finding.id for finding in report.findings] == ["gfx-not-in-build", "driver-mismatch"]
+    assert [finding.id for finding in report.problems] == ["gfx-not-in-build", "driver-mismatch"]
     assert (report.tables_date, best_build(case).build.torch) == ("2027-03-01", "2.19.0+rocm11.0")
     assert "gfx1100" in case.tables.gpus
 

@@ -365,12 +365,25 @@ FIRST_CAUSES = {
         "ERROR: torch-2.6.0+rocm6.4.2-cp312-cp312-linux_x86_64.whl is not a supported wheel on this platform.",
         "  × No solution found when resolving dependencies:\n  ╰─▶ Because there is no version of torch==2.3.0 and",
     ],
+    "op-missing-on-rocm": [
+        raised("RuntimeError: gemm input type at::BFloat16 and output type float is not supported for ROCm"),
+    ],
+    "triton-needs-compiler": [
+        raised("RuntimeError: Failed to find C compiler. Please specify via CC environment variable."),
+        "/tmp/tmpab/hip_utils.c:5:10: fatal error: Python.h: No such file or directory\ncompilation terminated.",
+    ],
+    "triton-unsupported-gpu": [
+        "error: unsupported target: 'gfx1030'\n" + raised("RuntimeError: PassManager::run failed")
+    ],
     "gated-model": [
         raised("OSError: You are trying to access a gated repo."),
         raised("HTTPStatusError: Client error '403 Forbidden' for url 'https://huggingface.co/a/b/resolve/main/c'"),
     ],
     "unknown-model": [raised("OSError: google/gemma-4-4b is not a local folder and is not a valid model identifier")],
-    "hub-unreachable": [raised("OSError: We couldn't connect to 'https://huggingface.co' to load the files")],
+    "hub-unreachable": [
+        raised("OSError: We couldn't connect to 'https://huggingface.co' to load the files"),
+        raised("ValueError: Version 1 of 'kernels-community/activation' is not available in the local cache"),
+    ],
     "peft-gemma4-target": [
         raised("ValueError: Target module Gemma4ClippableLinear(\n  (linear): Linear(16, 16)\n) is not supported."),
         raised("NoMatchingPeftModuleError: Target modules .*language_model.*q_proj not found in the base model."),

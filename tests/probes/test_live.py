@@ -1,79 +1,74 @@
-"""The probe code that runs on GPUs, run here on the CPU, with faults injected through sitecustomize."""
+"""The probe code that runs on GPUs, run here on the CPU."""
 
 import os
 import sys
 
 import pytest
 
+from rocm_doctor.core.facts.architecture import architecture_of
+from rocm_doctor.core.facts.recipe import load_goal
 from rocm_doctor.core.facts.snapshot import Live, ToolGpu, Trial
+from rocm_doctor.core.facts.tables import load_tables
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.probes import live
-from rocm_doctor.probes.live import compute_steps, run_steps
+from rocm_doctor.probes.trial_plan import TrialRequest, all_reduce_trial, model_trials, on
+from rocm_doctor.probes.trial_runs import TrialRunner
+from tests.support.kernels import NARROW
 from tests.support.machines import HEALTHY
 from tests.support.trees import write
 
-FAULTS = """
-import ctypes, torch, bitsandbytes
-from torch.nn import functional as F
-linear, attention, gelu, forward = F.linear, F.scaled_dot_product_attention, F.gelu, bitsandbytes.nn.Linear4bit.forward
-F.linear = lambda x, *a: linear(x, *a) * (1.2 if x.dtype == torch.float16 else 1)
-F.scaled_dot_product_attention = lambda q, *a, **k: attention(q, *a, **k) / (q.dtype != torch.bfloat16)
-def right_forward_wrong_backward(x):
-    return gelu(x) + (x - x.detach()) * (x.dtype == torch.float32)
-F.gelu = right_forward_wrong_backward
-bitsandbytes.nn.Linear4bit.forward = lambda self, x: forward(self, x) * (0.5 if len(x) == 1 else 1)
-"""
 
-
-def results(python, steps, folder, **options):
-    runner = TaskRunner(str(python), {**os.environ, "PYTHONPATH": str(folder)})
-    return {(trial.kind, trial.subject): trial for trial in run_steps(runner, steps, **options).trials}
+def results(python, modules, folder, **options):
+    runner = TrialRunner(TaskRunner(str(python), {**os.environ, "PYTHONPATH": str(folder)}), **options)
+    return {trial.subject: trial for trial in runner.run([TrialRequest("import", name) for name in modules]).trials}
 
 
 @pytest.mark.slow
-def test_healthy_kernels_pass_well_inside_the_tolerance(training_python, tmp_path):
-    steps = [*compute_steps("cpu"), ("4bit", "fp32", "cpu"), ("all-reduce", "", "cpu,cpu"), ("devices", "torch", "")]
-    found = results(training_python, steps, tmp_path)
-    assert [answer.result for answer in found.values()] == ["ok"] * len(steps)
-    assert max(answer.error for (_kind, dtype), answer in found.items() if dtype == "bf16") < 0.01
+@pytest.mark.parametrize("dtype", ["bf16", "fp16", "fp32"])
+def test_healthy_kernels_pass_well_inside_the_tolerance(training_python, dtype):
+    requests = on(model_trials(architecture_of(NARROW), ["trl", "bitsandbytes"]), dtype, "cpu")
+    trials = TrialRunner(TaskRunner(str(training_python), os.environ)).run(requests, seed=7).trials
+    assert [trial.result for trial in trials] == ["ok"] * len(requests)
+    assert all(trial.error < 0.7 * trial.tolerance for trial in trials)
 
 
 @pytest.mark.slow
-def test_each_injected_fault_fails_its_own_trial(training_python, tmp_path):
-    write(tmp_path, {"sitecustomize.py": FAULTS})
-    found = results(training_python, [*compute_steps("cpu"), ("4bit", "fp32", "cpu")], tmp_path)
-    assert {step: answer.result for step, answer in found.items() if answer.result != "ok"} == {
-        ("matmul", "fp16"): "wrong",
-        ("attention", "bf16"): "nan",
-        ("backward", "bf16"): "nan",
-        ("backward", "fp32"): "wrong",
-        ("4bit", "fp32"): "wrong",
-    }
+def test_an_all_reduce_between_two_processes_passes(training_python):
+    (trial,) = TrialRunner(TaskRunner(str(training_python), os.environ)).run([all_reduce_trial(["cpu", "cpu"])]).trials
+    assert trial.result == "ok", trial.detail
+
+
+@pytest.mark.parametrize("name", [name for name, model in load_tables().models.items()])
+def test_every_known_model_has_trials_with_ids_of_their_own(name):
+    model = load_goal(None, name, load_tables()).architecture
+    ids = [request.id for request in model_trials(model, [])]
+    assert len(ids) == len(set(ids))
+    assert ("attention-512-causal-93" in ids) == name.startswith("google/gemma-4")
 
 
 def test_a_crash_is_a_result_and_the_other_steps_still_run(tmp_path):
     write(tmp_path, {"crashes.py": "import ctypes; ctypes.string_at(0)", "hangs.py": "import time; time.sleep(60)"})
-    found = results(sys.executable, [("import", name, "") for name in ("crashes", "os", "hangs")], tmp_path, timeout=2)
+    found = results(sys.executable, ["crashes", "os", "hangs"], tmp_path, silence=2)
     assert [answer.result for answer in found.values()] == ["crashed", "ok", "hung"]
-    assert found["import", "crashes"].detail == "SIGSEGV"
+    assert found["crashes"].detail == "SIGSEGV"
 
 
 def test_the_root_of_the_exception_chain_is_reported(tmp_path):
     site = tmp_path / "site-packages"
     outer = "try:\n import inner\nexcept Exception as e:\n raise ImportError('Could not import') from e"
     write(site, {"outer/__init__.py": outer, "inner/__init__.py": "raise RuntimeError('nms does not exist')"})
-    answer = results(sys.executable, [("import", "outer", "")], site)["import", "outer"]
+    answer = results(sys.executable, ["outer"], site)["outer"]
     assert (answer.detail, answer.culprit) == ("RuntimeError: nms does not exist", "inner")
 
 
 def test_every_gpu_is_tried_and_an_igpu_stays_out_of_the_all_reduce(monkeypatch):
     seen = tuple(ToolGpu(gfx=gfx) for gfx in ("gfx942", "gfx1036", "gfx942"))
 
-    def answer(_runner, steps):
-        return Live(devices=seen, trials=tuple(Trial(kind=k, subject=s, device=d) for k, s, d in steps))
+    def answer(_runner, requests, **_options):
+        return Live(devices=seen, trials=tuple(Trial(kind=r.kind, device=r.device) for r in requests))
 
-    monkeypatch.setattr(live, "run_steps", answer)
-    trials = live.with_live_probes(Host({}), HEALTHY).live.trials
-    assert {trial.device for trial in trials if trial.kind == "backward"} == {"cuda:0", "cuda:1", "cuda:2"}
+    monkeypatch.setattr(TrialRunner, "run", answer)
+    trials = live.with_live_probes(Host({}), HEALTHY, architecture_of(NARROW)).live.trials
+    assert {trial.device for trial in trials if trial.kind == "attention"} == {"cuda:0", "cuda:1", "cuda:2"}
     assert [trial.device for trial in trials if trial.kind == "all-reduce"] == ["cuda:0,cuda:2"]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.cli import cli
 from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Gpu, Library, Live, RocmInstall, Tool, ToolReading, Trial, Wsl
+from rocm_doctor.core.facts.snapshot import Cure, Gpu, Library, Live, RocmInstall, Tool, ToolReading, Trial, Wsl
 from rocm_doctor.core.findings import InstallFromTorchIndex, Remove, ReplaceTorch, Require, SetVariable
 from rocm_doctor.core.text import GIB, MIB
 from rocm_doctor.diagnosis.report import judge
@@ -27,6 +27,8 @@ TWO = (gpu("gfx90a", 64), gpu("gfx90a", 64, node=2))
 BRIDGE = Wsl(dxg=True, dxcore=True, bridges=("/opt/rocm/lib/librocdxg.so",))
 WSL = {"gpus": (Gpu(gfx="gfx1100", pool_bytes=24 * GIB),), "driver": {"loaded": False, "kfd": "missing"}}
 DETECT = {"HSA_ENABLE_DXG_DETECTION": "1"}
+CURE = Cure(name="math", setting="math", kinds=("attention",), torch=HEALTHY.torch.version)
+TORCH_2_8, TRITON = {"version": "2.8.0+rocm7.2"}, package("triton-rocm", "3.7.1")
 UNBOUND = Gpu(pci_id="744c", address="0000:03:00.0")
 
 
@@ -97,8 +99,8 @@ CASES = [
     case("strix-old-kernel", {"strix-halo-stack": W, "known-issue": NOTE}, **STRIX, system={"kernel": "6.14.0-1017-oem"}),
     case("strix-ubuntu-backport", {"known-issue": NOTE}, **STRIX, system={"kernel": "6.14.0-1018-oem"}),
     case("strix-hwe-backport", {"known-issue": NOTE}, **STRIX, system={"kernel": "6.17.0-19-generic"}),
-    case("apu-sees-little", {"apu-memory-limit": W}, gpus=(gpu("gfx1151", 15, vram_bytes=96 * GIB),), system={"kernel": "7.0.0"}, torch=SOURCE),
-    case("apu-limit-keeps-the-model-out", {"apu-memory-limit": W, "gpu-oom": NOTE}, gpus=(gpu("gfx1151", 8, vram_bytes=GIB),), system={"kernel": "7.0.0", "ram_bytes": 16 * GIB}, torch=SOURCE),
+    case("apu-sees-little", {"apu-memory-limit": W}, gpus=(gpu("gfx1151", 15, vram_bytes=96 * GIB),), system={"kernel": "7.1.0"}, torch=SOURCE),
+    case("apu-limit-keeps-the-model-out", {"apu-memory-limit": W, "gpu-oom": NOTE}, gpus=(gpu("gfx1151", 8, vram_bytes=GIB),), system={"kernel": "7.1.0", "ram_bytes": 16 * GIB}, torch=SOURCE),
     case("wsl", {}, **WSL, system={"wsl": BRIDGE}, env=DETECT),
     case("wsl-detection-off", {"wsl-runtime": E}, **WSL, system={"wsl": BRIDGE}),
     case("wsl-no-bridge", {"wsl-runtime": E}, gpus=(), system={"wsl": Wsl(dxg=True, dxcore=True)}),
@@ -223,6 +225,22 @@ CASES = [
     case("own-kernel", {}, workspace={"kernels": {"python3": "/usr", "mine": "/srv/venv"}}),
     case("use-rocm", {"use-rocm-no-effect": NOTE}, env={"USE_ROCM": "1"}),
     case("vllm-pin", {"vllm-torch-replaced": W}, add=[package("vllm", "0.11.0", "torch==2.9.1")]),
+    case("wide-heads-reported", {"known-issue": W}, torch={"aotriton": "0.13.0"}),
+    case("wide-heads-by-version", {"known-issue": W}, torch={"aotriton": None}),
+    case("wide-heads-not-in-the-model", {}, torch={"aotriton": "0.13.0"}, model="HuggingFaceTB/SmolLM2-135M"),
+    case("wide-heads-cured", {}, torch={"aotriton": "0.13.0"}, workspace={"cures": (CURE,)}),
+    case("wide-heads-tried", {}, torch={"aotriton": "0.13.0"}, live=live(Trial(id="a", kind="attention"))),
+    case("attention-wrong", {"attention-kernel-wrong": E}, live=live(bad("attention", "bf16", "wrong"))),
+    case("attention-wrong-unused", {"attention-kernel-wrong": W}, live=live(bad("attention", "fp16", "crashed"))),
+    case("attention-nan", {"attention-kernel-nan": E}, live=live(bad("attention", "bf16", "nan"))),
+    case("no-product-into-fp32", {"op-missing-on-rocm": W}, torch=TORCH_2_8),
+    case("older-trl-needs-none", {}, torch=TORCH_2_8, add=[package("trl", "0.29.0")]),
+    case("no-compiler", {"triton-needs-compiler": W}, add=[TRITON], system={"c_compiler": False}),
+    case("no-headers", {"triton-needs-compiler": W}, add=[TRITON], python={"has_headers": False}),
+    case("no-compiler-no-triton", {}, system={"c_compiler": False}),
+    case("linux-7.0", {"weights-load-slowly": NOTE}, system={"kernel": "7.0.3-generic"}),
+    case("cure-of-another-torch", {"cure-outdated": W}, workspace={"cures": (replace(CURE, torch="2.12.0"),)}),
+    case("no-processor", {"processor-unavailable": NOTE}),
     case("guard-holds", {}, workspace={"guard": ("torch==2.13.0+rocm7.2", "triton<0", "torchvision==0.28.0+rocm7.2")}),
     case("guard-breached", {"guard-breached": W}, workspace={"guard": ("torch==2.12.0+rocm7.2",)}),
     case("vllm-content", {}, add=[package("vllm", "0.30.0", "torch==2.13.0")]),
@@ -237,6 +255,8 @@ def test_a_machine_gives_exactly_its_findings(snapshot, recipe, model, expected,
         recipe = str(tmp_path / "recipe.toml")
         (tmp_path / "recipe.toml").write_text('version = 1\nrequirements = []\nmodel = "a/b"')
     findings = diagnosis_of(snapshot, recipe, model).report.findings
+    # Few of these machines have torchvision.
+    findings = [finding for finding in findings if finding.id != "processor-unavailable" or finding.id in expected]
     assert {finding.id: finding.severity for finding in findings} == expected
     assert len(findings) == len(expected)
     for finding in findings:

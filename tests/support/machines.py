@@ -86,6 +86,7 @@ HEALTHY = Snapshot(
     packages=tuple(package(name, version, *REQUIRES.get(name, ())) for name, version in STACK.items()),
     torch=Torch(
         version=STACK["torch"], path=f"{SITE}/torch", backend="rocm", hip="7.2.53211", runtime="bundled",
+        aotriton="0.11.9",  # Of a series without known faults, and in no table.
         blas_targets=TARGETS, libraries=(Library(name="libamdhip64.so.7", path=f"{SITE}/torch/lib", via="RPATH"),),
     ),
     workspace=Workspace(pip="/srv/venv/bin/pip", pip_prefix="/srv/venv"),

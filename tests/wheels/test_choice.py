@@ -54,15 +54,20 @@ def test_a_choice_has_kernels_and_suits_the_driver(targets, module, python):
         (case("gfx942", module="6.8.5", glibc="2.17"), "torch==2.6.0+rocm6.1"),
         (case("gfx906"), "torch==2.9.1+rocm6.3"),
         (case("gfx1031"), "torch[device-gfx1031]==2.13.0+rocm10.0.0"),
-        (case("gfx1031", "gfx1100"), "torch[device-gfx1031,device-gfx1100]==2.13.0+rocm10.0.0"),
-        (case("gfx1100", "gfx1036"), "torch==2.14.0+rocm7.2"),
-        (case("gfx1100", "gfx803"), "torch==2.14.0+rocm7.2"),
-        (case("gfx1151", module=None, kernel="6.18.4"), "torch[device-gfx1151]==2.13.0+rocm10.0.0"),
+        (case("gfx1031", "gfx1100"), "torch[device-gfx1031,device-gfx1100]==2.12.0+rocm10.0.0"),
+        (case("gfx1100", "gfx1036"), "torch==2.12.1+rocm7.2"),
+        (case("gfx1100", "gfx803"), "torch==2.12.1+rocm7.2"),
+        (case("gfx1151", module=None, kernel="6.18.4"), "torch[device-gfx1151]==2.12.0+rocm10.0.0"),
     ],
 )
 def test_choices(examined, expected):
     best = best_build(examined)
     assert (best.requirements, best.env) == ((expected,), {})
+
+
+def test_a_build_that_is_wrong_for_wide_heads_is_avoided_only_for_a_model_that_has_them():
+    small = diagnosis_of(machine(), model="HuggingFaceTB/SmolLM2-135M").case
+    assert [best_build(each).build.torch for each in (case("gfx1100"), small)] == ["2.12.1+rocm7.2", "2.14.0+rocm7.2"]
 
 
 def test_an_override_is_a_last_resort_and_never_harms_a_second_card():

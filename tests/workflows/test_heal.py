@@ -1,22 +1,27 @@
 """The main job: a real broken environment is diagnosed, repaired and proven, and the repair is undone."""
 
 import json
+import os
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
 from rocm_doctor.proof.readiness import errors_left, sinking_errors
 from tests.support.command import doctor, document
+from tests.support.kernels import injected
 from tests.support.machines import diagnosis_of, machine
 from tests.support.trees import stack, write
 
 
 @pytest.mark.slow
-def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken):
+def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken, tmp_path):
+    """Its attention is also wrong for heads above 256."""
+    env = injected(tmp_path, "wide_heads_wrong")
     torch_files = {path: path.stat().st_ino for path in broken.parent.parent.glob("lib/*/site-packages/torch/**/*.so")}
-    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--python", broken)
+    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--python", broken, env=env)
     healed = json.loads(run.stdout)
     assert (run.returncode, healed.get("verdict")) == (0, "pass"), run.stderr
 
@@ -28,6 +33,23 @@ def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken):
     assert smoke["before"]["accuracy"] < 0.35 < 0.9 <= smoke["after"]["accuracy"]
     assert subprocess.run([broken, "-m", "pip", "check"], capture_output=True).returncode == 0
     assert torch_files and torch_files == {path: path.stat().st_ino for path in torch_files}
+
+    assert {way["setting"] for way in healed["kernels"]["workarounds"]} == {
+        "the math attention kernel for heads above 256"
+    }
+    assert {"id": "gradients-correct", "passed": True}.items() <= smoke["gates"][2].items()
+    assert "AutoProcessor" in run.stderr
+
+    assert doctor("undo", "--yes", "--python", broken).returncode == 0
+    # The hook is gone, and the exported script has its own copy of the cure.
+    head = Path(smoke["folder"], "train.py").read_text().partition("\nimport transformers")[0]
+    check = "x = torch.ones(1, 1, 4, 512)\n"
+    check += "assert torch.nn.functional.scaled_dot_product_attention(x, x, x).allclose(x)"
+    codes = [
+        subprocess.run([broken, "-c", f"{start}\n{check}"], env=os.environ | env, capture_output=True).returncode
+        for start in (head, "import torch")
+    ]
+    assert codes == [0, 1]
 
     assert doctor("undo", "--yes", "--python", broken).returncode == 0
     again = document("check", "--static", "--python", broken)["findings"]

@@ -1,4 +1,4 @@
-"""Set variables, and switch the guard, through the hook that every Python of the environment runs as it starts."""
+"""Set variables, cures and the guard, through the hook that every Python of the environment runs as it starts."""
 
 import os
 import re
@@ -15,12 +15,13 @@ from rocm_doctor.changes.action import Moves, read_text, staged_texts
 from rocm_doctor.changes.actions.activation_scripts import activation_texts
 from rocm_doctor.core.facts.devices import MASKS
 from rocm_doctor.core.facts.machine_case import ALLOCATOR_VARIABLES
+from rocm_doctor.core.facts.snapshot import Cure
 from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import read_pip_conf
 from rocm_doctor.environment.startup import GUARD_FILE, HOOK, SETTINGS_LINE, ListEdit, Startup, ValueFix
 from rocm_doctor.environment.variables import UV_CONSTRAINT, Variables
-from rocm_doctor.in_target import startup_hook
+from rocm_doctor.in_target import cure_patches, startup_hook
 
 _SEPARATORS = dict.fromkeys(startup_hook.LOADER_VARIABLES, ":") | dict.fromkeys(ALLOCATOR_VARIABLES, ",")
 _GUARD_HEADER = "# Written by `rocm-doctor guard`; `rocm-doctor guard --off` lifts it."
@@ -29,11 +30,12 @@ _BLOCK_OF_0_1 = re.compile("(# >>> rocm-doctor >>>\n)(.*?)(# <<< rocm-doctor <<<
 
 @dataclass(frozen=True)
 class SetStartup:
-    """One action for both, since they share the hook's files."""
+    """One action for all three, since they share the hook's files."""
 
     variables: Variables = field(default_factory=dict)
     guard: Sequence[str] | None = None  # Its constraints. None leaves it as it is; none at all lift it.
-    guard_failure: Callable[[Environment], str | None] = lambda environment: None
+    cures: Sequence[Cure] | None = None  # All that are to stand. None leaves them as they are.
+    trial_failure: Callable[[Environment], str | None] = lambda environment: None
 
     def stage(self, environment: Environment, stage: Path) -> Moves:
         startup = self._startup(environment)
@@ -46,6 +48,8 @@ class SetStartup:
             new[hook], new[loader] = stage / "hook", stage / "loader"
             new[hook].mkdir()
             (new[hook] / "__init__.py").write_text(_source(startup), encoding="utf-8")
+            if startup.cures:
+                shutil.copyfile(cure_patches.__file__, new[hook] / "cure_patches.py")
             new[loader].write_text(f"import {HOOK}\n")
             if environment.site.is_dir():  # Whoever may read the packages must get the hook too.
                 shutil.copymode(environment.site, new[hook])
@@ -57,7 +61,7 @@ class SetStartup:
             if _entries(name, found) != _entries(name, wanted):
                 message = _("A Python that is started there has {name}={found}, not {wanted}.")
                 return message.format(name=name, found=found or _("none"), wanted=wanted or _("none"))
-        return self.guard_failure(environment)
+        return self.trial_failure(environment)
 
     def paths(self, environment: Environment) -> list[Path]:
         """What it would change."""
@@ -65,6 +69,8 @@ class SetStartup:
 
     def _startup(self, environment: Environment) -> Startup:
         startup = _with_variables(environment.startup, self.variables, environment.variables)
+        if self.cures is not None:
+            startup = replace(startup, cures=tuple(self.cures))
         if self.guard is None:
             return startup
         path = os.path.relpath(environment.guard_file, environment.site / HOOK)

@@ -12,13 +12,14 @@ from rocm_doctor.core.facts.snapshot import Extension, Package, Snapshot, Trial
 from rocm_doctor.core.facts.tables import Build, KnownIssue, Tables
 from rocm_doctor.core.facts.training_goal import Goal
 from rocm_doctor.core.text import shell
-from rocm_doctor.core.versions import Numbers, local_tag, numbers, requirement, series
+from rocm_doctor.core.versions import Numbers, local_tag, name_of, numbers, requirement, satisfies, series
 
 ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _OPTIONS_OF = {
     "check": ("--recipe", "--model", "--tables", "--gpu"),
     "fix": ("--recipe", "--model", "--tables", "--gpu"),
     "pin": ("--recipe", "--tables", "--gpu"),
+    "kernels": ("--model", "--tables"),
     "smoke": ("--recipe", "--model", "--tables"),
     "heal": ("--recipe", "--model", "--tables"),
 }
@@ -112,13 +113,20 @@ class Case:
 
     def meets(self, issue: KnownIssue) -> bool:
         """Whether the machine meets a known issue's conditions; those on the build are `issue.affects`."""
-        env = self.snapshot.env
+        env, model = self.snapshot.env, self.goal.architecture
         allocator = next((env[name] for name in ALLOCATOR_VARIABLES if name in env), "")  # The first one set wins.
         return (
             (bool(self.snapshot.system.wsl) or not issue.wsl)
             and (len(self.training_gpus) > 1 or not issue.several_gpus)
             and (issue.allocator_option or "") in allocator
+            and (not issue.heads_above or bool(model and model.largest_head > issue.heads_above))
+            and (not (beside := requirement(issue.beside)) or self._has_or_will_get(beside))
         )
+
+    def _has_or_will_get(self, needed: Requirement) -> bool:
+        if package := self.packages.get(needed.name):
+            return bool(satisfies(package.version, needed.specifier))
+        return needed.name in map(name_of, self.goal.requirements)
 
     def extension(self, name: str) -> Extension | None:
         return next((found for found in self.snapshot.extensions if found.name == name), None)
@@ -149,6 +157,9 @@ class Case:
             for needed in self.requirements_of(package, name.split("-")[0])
             if needed.name == name
         }
+
+    def is_cured(self, kind: str) -> bool:
+        return any(kind in cure.kinds for cure in self.snapshot.workspace.cures)
 
     def trials(self, *kinds: str) -> list[Trial]:
         return [trial for trial in self.snapshot.live.trials if trial.kind in kinds] if self.snapshot.live else []

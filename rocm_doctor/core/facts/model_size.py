@@ -1,11 +1,13 @@
-"""The size of a model in a folder, from config.json and the headers of its safetensors files."""
+"""The size and the shapes of a model in a folder, from config.json and the headers of its safetensors files."""
 
 import math
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.architecture import Architecture, architecture_of
 from rocm_doctor.core.facts.tables import Model
 from rocm_doctor.core.i18n import _
 
@@ -38,7 +40,7 @@ def _tensor_sizes(file: Path) -> dict[str, int]:
 def measure(folder: Path) -> Model | None:
     """None when the weights are not in safetensors files."""
     try:
-        config = msgspec.json.decode((folder / "config.json").read_bytes(), type=_Config)
+        config = msgspec.json.decode((folder / "config.json").read_text(encoding="utf-8-sig"), type=_Config)
         # Some repositories hold the same weights twice, as model*.safetensors and in their maker's own layout.
         weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("*.safetensors"))
         sizes = {name: count for file in weights for name, count in _tensor_sizes(file).items()}
@@ -58,3 +60,16 @@ def measure(folder: Path) -> Model | None:
         evidence="measured",
         source=(str(folder),),
     )
+
+
+def read_architecture(folder: Path) -> Architecture:
+    try:
+        text = (folder / "config.json").read_text(encoding="utf-8-sig")
+        return architecture_of(msgspec.json.decode(text, type=dict[str, Any]))
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
+        raise InputError(_("Cannot read the model in {folder}: {error}").format(folder=folder, error=error)) from error
+
+
+def known_architecture(model: Model) -> Architecture | None:
+    sizes = {"hidden_size": model.hidden, "vocab_size": model.vocabulary, "num_hidden_layers": model.layers}
+    return architecture_of({"model_type": model.model_type, **sizes, **model.config}) if model.config else None

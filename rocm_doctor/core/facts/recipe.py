@@ -1,5 +1,6 @@
 """Recipes: what a smoke run trains, on what, and what it needs installed. docs/smoke.md describes the format."""
 
+import contextlib
 import re
 from importlib.resources import files
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Annotated, Literal
 import msgspec
 
 from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.facts.model_size import known_architecture, measure, read_architecture
 from rocm_doctor.core.facts.tables import Model, Tables
 from rocm_doctor.core.facts.training_goal import Goal
+from rocm_doctor.core.facts.training_goal import Precision as Precision
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.versions import requirement
 
@@ -22,7 +25,6 @@ MAX_BYTES = 1 << 20
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
-Precision = Literal["bf16", "fp16", "fp32"]
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -131,12 +133,14 @@ def load_goal(recipe: str | None, model: str | None, tables: Tables) -> Goal:
     chosen = load_recipe(recipe or DEFAULT)
     model_id = model or chosen.model
     local = model_id != TINY and Path(model_id).is_dir()
+    architecture = None
     if local:
-        from rocm_doctor.core.facts.model_size import measure
-
         size: Model | None = measure(Path(model_id))
+        with contextlib.suppress(InputError):  # Only the trials cannot do without it, and they say so.
+            architecture = read_architecture(Path(model_id))
     elif HUB_ID.fullmatch(model_id):
         size = known_model(model_id, tables)
+        architecture = known_architecture(size) if size else None
     else:
         raise InputError(_("{model} is neither a folder nor a model id.").format(model=model_id))
     if not recipe and size and not size.model_type.startswith("gemma4"):
@@ -145,8 +149,14 @@ def load_goal(recipe: str | None, model: str | None, tables: Tables) -> Goal:
         requirements=chosen.requirements,
         model_id=model_id,
         model=size,
+        architecture=architecture,
         model_asked=bool(recipe or model),
         model_on_disk=local or model_id == TINY,
         four_bit=chosen.four_bit,
         precision=chosen.training.precision,
     )
+
+
+def judged_goal(goal: Goal, tables: Tables) -> Goal:
+    """Whose operations to try. The tiny recipe only stands in for the default model, unless its model is named."""
+    return load_goal(None, None, tables) if goal.model_id == TINY and "--model" not in goal.options else goal

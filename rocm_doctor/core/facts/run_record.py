@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from rocm_doctor.core.facts.snapshot import Cure
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.recipes.trainer import protocol
 
@@ -48,3 +49,4 @@ class Record(msgspec.Struct, kw_only=True):
     findings: list[Finding] = []
     seconds: float = 0.0
     download_seconds: float = 0.0
+    cures: tuple[Cure, ...] = ()  # Those that were in effect.

@@ -3,7 +3,7 @@
 None means "not known". Saved snapshots must open in every later release, so a new field needs a default.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -70,6 +70,7 @@ class System(Facts, frozen=True, kw_only=True):
     cached_models: tuple[str, ...] = ()
     unwritable_miopen_dirs: tuple[str, ...] = ()
     cxx_headers: bool | None = None
+    c_compiler: bool | None = None
 
     @property
     def usable_ram_bytes(self) -> int | None:
@@ -124,6 +125,7 @@ class Interpreter(Facts, frozen=True, kw_only=True):
     markers: dict[str, str] = {}  # PEP 508 environment.
     variables: dict[str, str | None] = {}  # Those that matter and that it sets as it starts; None: it unsets them.
     prints_at_start: bool = False
+    has_headers: bool | None = None  # Python.h
 
 
 class Package(Facts, frozen=True, kw_only=True):
@@ -174,6 +176,18 @@ class Extension(Facts, frozen=True, kw_only=True):
     libraries: tuple[str, ...] = ()  # bitsandbytes: its libbitsandbytes_* files.
 
 
+class Cure(Facts, frozen=True, kw_only=True):
+    """A setting under which faulty trials were seen to pass. The start-up hook stores these."""
+
+    name: str
+    setting: str  # In a few English words.
+    kinds: tuple[str, ...] = ()  # Of the trials that it cured.
+    torch: str = ""  # The build on which that was seen.
+    new: dict[str, str | None] = {}  # Variables, which hold while each is unset or as it was `found`.
+    found: dict[str, str | None] = {}
+    patch: tuple[str, str, dict[str, Any]] | None = None  # A module, a function of cure_patches, and its arguments.
+
+
 class Workspace(Facts, frozen=True, kw_only=True):
     """What surrounds the interpreter."""
 
@@ -183,18 +197,36 @@ class Workspace(Facts, frozen=True, kw_only=True):
     accelerate_bf16_config: str | None = None
     kernels: dict[str, str] = {}  # Jupyter kernel name -> prefix of its interpreter.
     guard: tuple[str, ...] | None = None  # The guard's constraints; None where it is off.
+    cures: tuple[Cure, ...] = ()
+
+
+TrialKind = Literal[
+    "import", "devices", "loading", "embedding", "norm", "rotary", "attention", "matmul", "lora", "activation",
+    "experts", "4bit", "loss", "all-reduce", "optimizer", "speed", "compile", "backward",
+]  # fmt: skip
 
 
 class Trial(Facts, frozen=True, kw_only=True):
-    """One step of a live probe."""
+    """One thing that was tried in the interpreter. Only 0.1.0 made the kind `backward`."""
 
-    kind: Literal["import", "devices", "matmul", "attention", "backward", "4bit", "all-reduce"]
+    id: str = ""
+    kind: TrialKind
     subject: str = ""  # The module, or the dtype.
     device: str = ""
-    result: Literal["ok", "wrong", "nan", "raised", "crashed", "hung"] = "ok"
+    result: Literal["ok", "wrong", "nan", "raised", "crashed", "hung", "slow", "skipped"] = "ok"
     detail: str = ""  # For "raised", the root of the exception chain.
     culprit: str = ""  # The package in which that was raised.
+    part: str = ""  # The output or gradient with the largest error. For `speed`, the fastest precision.
     error: float | None = None  # Relative to the reference.
+    tolerance: float | None = None
+    seconds: float = 0.0  # With the reference.
+    kernel_seconds: float | None = None  # Of the operation alone.
+    slowdown: float | None = None  # Against the same work done another way.
+    fused: bool = False  # Whether a fused attention kernel ran.
+
+    @property
+    def failed(self) -> bool:
+        return self.result not in ("ok", "skipped")
 
 
 class Live(Facts, frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.versions import Numbers, numbers, satisfies
+from rocm_doctor.core.versions import Numbers, numbers, satisfies, series
 
 Evidence = Literal["measured", "primary", "reported", "inferred"]
 DATA = files("rocm_doctor.rules") / "data"
@@ -145,11 +145,19 @@ class KnownIssue(RocmRange, frozen=True, kw_only=True):
     wsl: bool = False
     several_gpus: bool = False
     allocator_option: str | None = None
+    trial: str = ""  # The kind of trial that decides it. Once that was made, or cured, the report no longer counts.
+    heads_above: int = 0  # The model has attention heads larger than this.
+    beside: str = ""  # A requirement that another package meets, or would once it is installed.
+    aotriton: tuple[str, ...] = ()  # Its series. Where an installed torch shows its own, that decides, not `versions`.
 
-    def affects(self, version: str, rocm: Numbers, channel: str | None, gfx: str) -> bool:
+    def affects(self, version: str, rocm: Numbers, channel: str | None, gfx: str, aotriton: str | None = None) -> bool:
         """The conditions on the build and the GPU; those on the machine are the caller's."""
         return (
-            bool(satisfies(version, self.versions))
+            (
+                series(aotriton) in self.aotriton
+                if aotriton and self.aotriton
+                else bool(satisfies(version, self.versions))
+            )
             and self.covers(rocm)
             and self.channel in (None, channel)
             and (not self.gfx or gfx in self.gfx)
@@ -169,6 +177,7 @@ class Model(Fact, frozen=True, kw_only=True):
     embedding_parameters: int  # Not quantized in a 4-bit load.
     expert_parameters: int = 0  # Nor are these: a mixture's experts are packed, not linear layers.
     aliases: tuple[str, ...] = ()  # Real ids of the same size.
+    config: dict[str, Any] = {}  # The keys of its config.json that decide the shapes of its operations.
     mistaken_for: tuple[str, ...] = ()  # Ids that tutorials print and that do not exist.
 
 

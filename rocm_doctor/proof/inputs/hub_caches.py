@@ -53,6 +53,10 @@ def downloaded_model(repository: str) -> Path | None:
     return next(filter(is_whole_model, _downloads(repository, "model")), None)
 
 
+def cached_config(repository: str) -> Path | None:
+    return next((folder for folder in _downloads(repository, "model") if (folder / "config.json").is_file()), None)
+
+
 def downloaded_data(*repositories: str | None) -> Path | None:
     folders = (folder for name in repositories if name for folder in _downloads(name, "dataset"))
     return next((folder for folder in folders if _split_file(folder, "train")), None)

@@ -1,10 +1,14 @@
 """The standalone training script that a passed run leaves behind."""
 
+import inspect
+from collections.abc import Sequence
 from string import Template
 
 from rocm_doctor.core.facts.recipe import BUILT_IN
 from rocm_doctor.core.facts.run_record import Record
+from rocm_doctor.core.facts.snapshot import Cure
 from rocm_doctor.core.versions import numbers
+from rocm_doctor.in_target import cure_patches
 from rocm_doctor.proof.training import gpu_variables
 
 DTYPES = {"bf16": "torch.bfloat16", "fp16": "torch.float16", "fp32": "torch.float32"}
@@ -16,6 +20,23 @@ CHAT_ROWS = """turns = [{"role": "system", "content": SYSTEM}] if SYSTEM else []
     turns.append({"role": "user", "content": question})
     return {"prompt": turns, "completion": [{"role": "assistant", "content": row["completion"]}]}"""
 PLAIN_ROWS = """return {"prompt": f"{SYSTEM}\\n{question}".lstrip(), "completion": " " + row["completion"]}"""
+
+
+def _cures(cures: Sequence[Cure]) -> str:
+    """The script carries its own copy, so that it is right in another environment on this GPU too."""
+    parts = []
+    for cure in cures:
+        lines = [f"# Found by `rocm-doctor kernels` on torch {cure.torch!r}: {cure.setting!r}"]
+        lines += [
+            f"os.environ.pop({name!r}, None)" if value is None else f"os.environ[{name!r}] = {value!r}"
+            for name, value in cure.new.items()
+        ]
+        parts.append("\n".join(lines))
+    for module, function, arguments in (cure.patch for cure in cures if cure.patch):  # These import torch.
+        source = inspect.getsource(getattr(cure_patches, function))
+        parts.append(f"\n{source}\n\n{function}(importlib.import_module({module!r}), **{arguments!r})")
+    imports = ["import importlib\nfrom typing import Any"] * any(cure.patch for cure in cures)
+    return "".join(f"\n{part}\n" for part in (*imports, *parts))
 
 
 def training_script(record: Record) -> str:
@@ -45,6 +66,7 @@ def training_script(record: Record) -> str:
     renamed = numbers(observed.versions["transformers"]) >= (5, 23)
     return Template((BUILT_IN / "train.py.template").read_text(encoding="utf-8")).substitute(
         {name: repr(value) for name, value in values.items()},
+        cures=_cures(record.cures),
         dtype=DTYPES[job.dtype],
         quantization=QUANTIZATION if job.four_bit else "",
         rows=CHAT_ROWS if observed.loaded.chat else PLAIN_ROWS,

@@ -111,7 +111,7 @@ def _pinned(name: str, version: str, build: Build, targets: Sequence[str]) -> st
     return f"{name}{extras}=={version}"
 
 
-def _issues(case: Case, build: Build, gfx: str) -> list[KnownIssue]:
+def known_issues(case: Case, build: Build, gfx: str) -> list[KnownIssue]:
     return [
         issue
         for issue in case.tables.known_issues.values()
@@ -125,7 +125,7 @@ def _issues(case: Case, build: Build, gfx: str) -> list[KnownIssue]:
 def _lacks(case: Case, build: Build, gfx: str) -> str | None:
     if gfx not in build.targets:
         return _("it has no kernels for {gfx}").format(gfx=gfx)
-    avoided = (issue for issue in _issues(case, build, gfx) if issue.avoid)
+    avoided = (issue for issue in known_issues(case, build, gfx) if issue.avoid)
     return next((_("on {gfx}, {symptom}").format(gfx=gfx, symptom=_(issue.symptom)) for issue in avoided), None)
 
 
@@ -188,7 +188,7 @@ def _weigh(
     if "unsupported" in kernel:
         objections.append(_("ROCm {rocm} does not work with kernel {kernel} on this GPU").format(**words))
 
-    symptoms = sorted({_(issue.symptom) for gfx in targets for issue in _issues(case, build, gfx)})
+    symptoms = sorted({_(issue.symptom) for gfx in targets for issue in known_issues(case, build, gfx)})
     no_4bit = case.goal.four_bit and not has_bitsandbytes_library(case.tables, hip_of(case.tables, build), targets)
     inferred = build.rocm[:2] > numbers(build.channel.targets_proven_to or build.index.rocm)
     reported = (build.wheel.evidence or build.index.evidence) not in ("measured", "primary")

@@ -1,0 +1,33 @@
+from typing import Any
+
+import click
+
+from rocm_doctor.cli import options
+from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli.terminal import deliver, terminal
+from rocm_doctor.workflows.option_values import gathered
+
+
+@click.command(cls=TranslatedCommand, epilog="rocm-doctor kernels --model google/gemma-4-E4B-it --apply")
+@options.python_option
+@click.option("--model", metavar="ID|DIR", help="The model whose operations to try. Default: Gemma 4 E2B.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="Where to try them.")
+@click.option("--dtype", type=click.Choice(["bf16", "fp16", "fp32"]), help="Default: bf16, where the GPU has it.")
+@click.option("--apply", is_flag=True, help="Make the cures hold for every Python of the environment.")
+@options.yes_option
+@options.allow_system_option
+@click.option("--gpu", "gpus", metavar="NAME", multiple=True, help="Only compile the Triton kernels, for this GPU.")
+@options.tables_option
+@options.json_option
+def kernels(as_json: bool, **given: Any) -> int:
+    """Try each operation of a model at its real shapes against float64, and find a setting that cures a faulty one.
+
+    Nothing is downloaded. Exits with 1 while a fault is left.
+    """
+    from rocm_doctor.diagnosis.machine import Request
+    from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
+    from rocm_doctor.workflows import kernels as workflow
+
+    result = workflow.kernels(gathered(Request, given), gathered(KernelOptions, given), terminal(given))
+    deliver(result, as_json)
+    return int(not result.passed)

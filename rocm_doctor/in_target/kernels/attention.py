@@ -1,0 +1,84 @@
+"""Attention, called as transformers' sdpa and eager implementations call it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from .bench import Bench, exact_softmax
+
+
+def _allowed(batch: int, queries: int, keys: int, mask: str, window: int | None) -> Any:
+    """[batch, 1, queries, keys]. Training pads on the right and generation on the left, so no row is empty."""
+    query_at, key_at = torch.arange(keys - queries, keys)[:, None], torch.arange(keys)
+    allowed = (key_at <= query_at) & (key_at > query_at - (window if window and mask == "sliding" else keys))
+    allowed = allowed.repeat(batch, 1, 1, 1)
+    if mask == "padded":
+        allowed[-1] &= key_at >= keys // 3 if queries == 1 else key_at < keys - keys // 3
+    return allowed
+
+
+def _repeated(states: Any, groups: int) -> Any:
+    batch, heads, length, size = states.shape
+    return states[:, :, None].expand(batch, heads, groups, length, size).reshape(batch, heads * groups, length, size)
+
+
+def attention(
+    bench: Bench,
+    heads: int,
+    kv_heads: int,
+    head: int,
+    scale: float,
+    length: int,
+    batch: int = 1,
+    mask: str = "causal",
+    window: int | None = None,
+    generating: bool = False,
+    grouped: bool = False,
+) -> dict[str, Any]:
+    """`grouped` leaves the shared keys and values to the kernel. Otherwise they are repeated for it."""
+    queries, groups = 1 if generating else length, heads // kv_heads
+    grouped = grouped and groups > 1 and torch.__version__ >= "2.5"
+
+    def tested(query: Any, key: Any, value: Any, allowed: Any) -> Any:
+        query, key, value = (states.transpose(1, 2) for states in (query, key, value))
+        if generating and not grouped:  # The heads of a group stand in for positions.
+            query = query.reshape(batch, kv_heads, groups, head)
+        elif not grouped:
+            key, value = _repeated(key, groups), _repeated(value, groups)
+        output = torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=None if mask == "causal" else allowed, dropout_p=0.0, scale=scale,
+            is_causal=mask == "causal" and not generating, **({"enable_gqa": True} if grouped else {}),
+        )  # fmt: skip
+        return output.reshape(batch, heads, queries, head).transpose(1, 2)
+
+    def exact(query: Any, key: Any, value: Any, allowed: Any) -> Any:
+        scores = torch.einsum("bqkgd,bskd->bkgqs", query.reshape(batch, queries, kv_heads, groups, head), key) * scale
+        weights = exact_softmax(scores.masked_fill(~allowed[:, None], -math.inf))
+        return torch.einsum("bkgqs,bskd->bqkgd", weights, value).reshape(batch, queries, heads, head)
+
+    states = {
+        "query": bench.random(batch, queries, heads, head, scale=head**-0.5 / scale),  # Scores of the order of 1.
+        "key": bench.random(batch, length, kv_heads, head),
+        "value": bench.random(batch, length, kv_heads, head),
+    }
+    masks = {"allowed": _allowed(batch, queries, length, mask, window)}
+    trained, frozen = ({}, {**states, **masks}) if generating else (states, masks)
+    return bench.compare(tested, exact, trained, frozen, terms=length * groups + head)
+
+
+def eager_attention(bench: Bench, heads: int, head: int, length: int) -> dict[str, Any]:
+    """Batched products and a softmax, of which torch's own unfused attention is made too."""
+
+    def tested(query: Any, key: Any, value: Any) -> Any:
+        weights = torch.nn.functional.softmax(torch.matmul(query, key.transpose(2, 3)), dim=-1, dtype=torch.float32)
+        return torch.matmul(weights.to(query.dtype), value)
+
+    def exact(query: Any, key: Any, value: Any) -> Any:
+        return torch.einsum("bhqs,bhsd->bhqd", exact_softmax(torch.einsum("bhqd,bhsd->bhqs", query, key)), value)
+
+    scales = {"query": head**-0.5 / 2, "key": 1, "value": 1}
+    states = {name: bench.random(2, heads, length, head, scale=scale) for name, scale in scales.items()}
+    return bench.compare(tested, exact, states, terms=length + head)

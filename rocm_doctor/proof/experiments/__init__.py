@@ -1,0 +1,1 @@
+"""`kernels`: try a model's operations, and search for cures."""

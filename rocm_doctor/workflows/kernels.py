@@ -1,0 +1,151 @@
+"""`kernels`: try the model's operations, search for cures, and with consent make them hold."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rocm_doctor.changes.actions.set_startup import SetStartup
+from rocm_doctor.changes.transaction import NoEffect, transaction
+from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.facts.snapshot import Cure, Trial
+from rocm_doctor.core.findings import Finding
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.lines import Line, paragraph
+from rocm_doctor.diagnosis.machine import Request, examine
+from rocm_doctor.environment.environment import Environment
+from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.probes.trial_runs import TrialRunner
+from rocm_doctor.proof.experiments.cure_search import Search
+from rocm_doctor.proof.experiments.kernel_plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
+from rocm_doctor.proof.experiments.kernel_result import KernelResult, kernel_result, once_applied, unfused_attention
+from rocm_doctor.proof.experiments.kernel_text import kernel_lines
+from rocm_doctor.proof.trainer_task import DEFAULTS, NO_GPU
+from rocm_doctor.rules.base import manual
+from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.undo import recover
+
+MOST_ATTEMPTS = 4  # At finding cures that also hold when the hook applies them.
+
+
+@dataclass
+class _Experiment:
+    case: Case
+    options: KernelOptions
+    dialogue: Dialogue
+
+    @property
+    def environment(self) -> Environment:
+        return Environment(self.case.snapshot.python)
+
+    @property
+    def torch(self) -> str:
+        return self.case.snapshot.torch.version if self.case.snapshot.torch else ""
+
+    @property
+    def standing(self) -> list[Cure]:
+        """None stand once torch has changed: the trials then run without them."""
+        cures = self.case.snapshot.workspace.cures
+        return list(cures) if all(cure.torch == self.torch for cure in cures) else []
+
+    def runner(self, *, hooked: bool) -> TrialRunner:
+        env = {**DEFAULTS, **os.environ, **(NO_GPU if self.options.device == "cpu" else {})}
+        env["ROCM_DOCTOR_CURES"] = "on" if hooked else "off"
+        return TrialRunner(TaskRunner(self.case.snapshot.python.executable, env, self.dialogue.cancel))
+
+    def command(self, *words: str) -> str:
+        given = {"--device": self.options.device, "--dtype": self.options.dtype or "auto"}
+        return self.case.command("kernels", *(w for pair in given.items() if pair[1] != "auto" for w in pair), *words)
+
+    def apply(self, plan: KernelPlan, search: Search) -> tuple[int | None, Trial | None]:
+        """The change, or else the trial that still failed in a Python that was started as a user's script is."""
+        cures = [*self.standing, *(replace(cure, torch=self.torch) for cure in search.cures)]
+        names = {trial.id for found in search.cured if found.cure for trial in found.after}
+        failed: list[Trial] = []
+
+        def trial_failure(_changed: Environment) -> str | None:
+            again = self.runner(hooked=True).run([r for r in plan.requests if r.id in names], (), 2, True)
+            failed.extend(trial for trial in again.trials if trial.result != "ok")
+            return describe(failed[0]) if failed else None
+
+        try:
+            with transaction(self.environment, "kernels", self.dialogue.cancel) as change:
+                now = self.environment.afresh()
+                if (now.packages(), now.startup.cures) != (
+                    self.case.snapshot.packages,
+                    self.case.snapshot.workspace.cures,
+                ):
+                    raise DoctorError(_("The environment has changed since it was examined. Try again."))
+                change.journal.fixes = [cure.name for cure in search.cures]
+                change.apply([SetStartup(cures=cures, trial_failure=trial_failure)])
+        except NoEffect:
+            return None, failed[0]
+        return change.journal.id, None
+
+    def approved(self, cures: Sequence[Cure], lifted: Sequence[str]) -> bool:
+        details = [Line(), Line(_("Plan"), "strong")]
+        for cure in cures:
+            details += paragraph(
+                _("For every Python of this environment: {setting}").format(setting=cure.setting), "  "
+            )
+        for setting in lifted:
+            details += paragraph(_("No longer needed: {setting}").format(setting=setting), "  ")
+        return self.dialogue.approves(_("Apply this?"), [*details, Line()], self.environment)
+
+
+def kernels(request: Request, options: KernelOptions, dialogue: Dialogue) -> KernelResult:
+    if request.snapshot_file or request.root:
+        raise InputError(_("A snapshot or an image has no kernels to try."))
+    if request.gpus and (options.apply or options.device != "auto"):
+        raise InputError(_("--gpu only compiles for a GPU that is not here, so it takes neither --apply nor --device."))
+    if options.apply and recover(Environment.find(request.python), dialogue).go_ahead:
+        raise DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))
+    return try_and_cure(examine(request, dialogue.cancel), options, dialogue)
+
+
+def try_and_cure(case: Case, options: KernelOptions, dialogue: Dialogue, *, only_needed: bool = False) -> KernelResult:
+    """`only_needed` leaves out 4-bit unless the recipe has it, and what would only be faster."""
+    experiment = _Experiment(case, options, dialogue)
+    runner = experiment.runner(hooked=bool(experiment.standing))
+    plan = plan_kernels(case, options, runner, four_bit=case.goal.four_bit or not only_needed)
+    dialogue.progress(_("Making {count} trials for {model}…").format(count=len(plan.requests), model=plan.model))
+    trials = runner.run(plan.requests).trials
+    if all(trial.result == "skipped" for trial in trials):
+        raise NothingToTry(_("Nothing could be tried: {reason}").format(reason=trials[0].detail))
+    outdated = [] if experiment.standing or plan.device == "none" else list(case.snapshot.workspace.cures)
+    rejected: set[str] = set()
+    for _attempt in range(MOST_ATTEMPTS):
+        search = Search(runner, plan.requests, {trial.id: trial for trial in trials}, dialogue.progress, rejected)
+        if plan.device != "none":
+            search.cure_faults()
+        if (unfused := unfused_attention(plan.requests, search, experiment.standing)) and not only_needed:
+            search.speed_up(unfused)
+        result = kernel_result(case, plan, trials, search, unfused, experiment.command("--apply", "--yes"))
+        result = replace(result, in_effect=tuple(cure.setting for cure in experiment.standing))
+        lifted = tuple(old.setting for old in outdated if all(old.setting != cure.setting for cure in search.cures))
+        if not (options.apply and (search.cures or outdated)):
+            break
+        if not experiment.approved(search.cures, lifted):
+            dialogue.show(kernel_lines(result))
+            return replace(result, go_ahead=dialogue.refuse(experiment.environment))
+        change, failed = experiment.apply(plan, search)
+        if not failed:
+            result = once_applied(result, [found for found in search.cured if found.cure])
+            result, outdated = replace(result, transaction=change, lifted=lifted), []
+            break
+        dialogue.progress(
+            _("That did not hold in a new Python, and was taken back: {trial}").format(trial=describe(failed))
+        )
+        rejected |= {
+            found.cure.name for found in search.cured if found.cure and failed.id in (t.id for t in found.after)
+        }
+    if outdated:
+        message = _("The cures in effect were found on another torch. These trials ran without them.")
+        fix = manual(_("Keep only what is still needed."), experiment.command("--apply", "--yes"))
+        note = Finding("cure-outdated", "warning", message, tuple(cure.setting for cure in outdated), fix, "torch")
+        result = replace(result, findings=(*result.findings, note))
+    dialogue.show(kernel_lines(result))
+    return result
