@@ -56,8 +56,9 @@ def heal(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Di
     before, after = reports[0], diagnosis.report
     if repair.status == "nothing-to-do":
         dialogue.show([Line(_("Nothing was changed."))])
-    for finding in after.errors:
-        if not any(map(finding.is_same_fault, before.errors)):
+    for finding in after.findings:
+        new_error = finding.severity == "error" and not any(map(finding.is_same_fault, before.errors))
+        if new_error or finding.id == "processor-unavailable":  # A tutorial would stop at that.
             dialogue.show([Line(), *finding_lines(finding)])
 
     dialogue.show([Line(), _stage(3, _("Try the kernels"))])
@@ -81,9 +82,6 @@ def heal(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: Di
         smoke = prove(request, diagnosis, options, mirrors, dialogue)
         dialogue.show(result_lines(smoke))
     left = tuple(dict.fromkeys(error.id for error in (*errors_left(after, options.device), *faults)))
-    for finding in after.findings:
-        if finding.id == "processor-unavailable":  # A tutorial would stop there.
-            dialogue.show([Line(), *finding_lines(finding)])
     if smoke and left:
         message = _("The job is not done, since an error is left: {ids}").format(ids=", ".join(left))
         waiver = _("--device cpu accepts a machine without an AMD GPU.") if "no-amd-gpu" in left else ""
@@ -107,6 +105,8 @@ def _incurable(report: Report, options: SmokeOptions) -> tuple[Finding, ...]:
 def _kernels(diagnosis: Diagnosis, options: SmokeOptions, dialogue: Dialogue) -> KernelResult | None:
     if errors := _incurable(diagnosis.report, options):
         reason = _("{id} comes first").format(id=errors[0].id)
+    elif diagnosis.case.snapshot.hardware == "declared":
+        reason = _("the hardware was not examined")
     else:
         on_cpu = expected_device(diagnosis.report, options) == "cpu"
         dtype = options.dtype or diagnosis.case.goal.precision

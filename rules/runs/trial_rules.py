@@ -37,9 +37,8 @@ OPERATIONS = {
     "compile": N_("Triton kernels"),
 }
 _BY_MESSAGE = {
-    "import-failed": "^(ImportError|ModuleNotFoundError)",
     "triton-needs-compiler": r"find C compiler|Python\.h|_utils.*returned non-zero exit status",
-    "triton-unsupported-gpu": "unsupported target",
+    "triton-unsupported-gpu": "unsupported target|PassManager::run failed",
     "hipblaslt-fault": "(?i)hipblaslt",
     "op-missing-on-rocm": "^NotImplementedError|not (yet )?(supported|implemented) (for|on)",
 }
@@ -61,6 +60,8 @@ def describe(trial: Trial) -> str:
 
 
 def fault_of(trial: Trial) -> str:
+    if trial.detail.startswith(("ImportError", "ModuleNotFoundError")):
+        return "import-failed"
     named = (fault for fault, pattern in _BY_MESSAGE.items() if re.search(pattern, trial.detail))
     if fault := _BY_KIND.get(trial.kind) or next(named, None):
         return fault

@@ -67,7 +67,7 @@ def disagreements(env):
 def unmet_requirements(env):
     versions = env.versions()
     needs = (
-        (record.stem, Requirement(text))
+        (record.stem.partition("-")[0], Requirement(text))
         for record in env.site.glob("*.dist-info")
         for text in PathDistribution(record).requires or ()
     )

@@ -11,6 +11,7 @@ import pytest
 from rocm_doctor.core.facts.snapshot import Trial
 from rocm_doctor.environment.tasks import Listener, Task, TaskRunner
 from rocm_doctor.in_target import channel
+from rocm_doctor.probes.trial_plan import TrialRequest
 
 
 class Events(msgspec.Struct):
@@ -18,7 +19,9 @@ class Events(msgspec.Struct):
 
 
 def imports(*names, **options):
-    return Task("in_target.trials", {"steps": [("import", name, "") for name in names]}, Events, 120, **options)
+    requests = [TrialRequest("import", name) for name in names]
+    arguments = {"requests": requests, "patches": [], "seed": 0, "until_failure": False}
+    return Task("in_target.trials", arguments, Events, 120, **options)
 
 
 def test_what_a_child_prints_is_never_taken_for_an_event(tmp_path):
@@ -27,7 +30,7 @@ def test_what_a_child_prints_is_never_taken_for_an_event(tmp_path):
     outcome = TaskRunner(sys.executable, os.environ | {"PYTHONPATH": str(tmp_path)}).run(
         imports("noisy"), events.append
     )
-    assert events == [(0, "trial", Trial(kind="import", subject="noisy"))] and '"events"' in outcome.stderr
+    assert [(event.rank, event.value.subject) for event in events] == [(0, "noisy")] and '"events"' in outcome.stderr
 
 
 def test_half_a_line_waits_for_its_other_half(tmp_path):

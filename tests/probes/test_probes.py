@@ -106,6 +106,7 @@ def source_build(tmp_path):
     """A torch that takes its ROCm from the system, which has two releases."""
     write(tmp_path, DESKTOP | {"opt/rocm-7.2.1/.info/version": "7.2.1-81", "opt/rocm-7.0.2/.info/version": "7.0.2"})
     shutil.rmtree(tmp_path / SITE / "torch/lib")
+    write(tmp_path, {f"{SITE}/torch/lib/libaotriton_v2.so.0.11.2": ""})
     (tmp_path / "opt/rocm").symlink_to("/opt/rocm-7.2.1")
     library(tmp_path / "opt/rocm-7.0.2/lib/libamdhip64.so.7")
 

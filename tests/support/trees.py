@@ -52,6 +52,7 @@ def stack(site=SITE):
         f"{site}/torch/__init__.py": "raise SystemExit('a static check never imports torch')",
         f"{site}/torch/version.py": "__version__ = '2.13.0+rocm7.2'\ncuda: Optional[str] = None\nhip = '7.2.53211'\n",
         f"{site}/torch/lib/libamdhip64.so": "",
+        f"{site}/torch/lib/libaotriton_v2.so.0.11.2": "",
         f"{site}/torch/lib/rocblas/library/TensileLibrary_lazy_gfx1100.dat": "",
         f"{site}/torch/lib/rocblas/library/gfx942/Kernels.so-000-gfx942-xnack-.hsaco": "",
     }

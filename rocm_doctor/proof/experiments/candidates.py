@@ -25,7 +25,7 @@ TUNING = (
 )
 
 
-class Candidate(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CureRow(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     setting: str = ""
     kinds: tuple[TrialKind, ...] = ()
@@ -35,8 +35,8 @@ class Candidate(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @cache
-def table() -> dict[str, Candidate]:
-    return msgspec.toml.decode((DATA / "cures" / "cures.toml").read_bytes(), type=dict[str, Candidate])
+def table() -> dict[str, CureRow]:
+    return msgspec.toml.decode((DATA / "cures" / "cures.toml").read_bytes(), type=dict[str, CureRow])
 
 
 def candidates(failed: TrialRequest, env: Mapping[str, str], sound_head: int) -> Iterator[Cure]:
