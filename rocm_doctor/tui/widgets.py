@@ -68,6 +68,7 @@ class LinesView(VerticalScroll):
     def show(self, lines: Iterable[Line]) -> None:
         self.lines = list(lines)
         self.on_resize()
+        self.anchor(False)
         self.scroll_home(animate=False)
 
     def show_finding(self, finding: Finding) -> None:
@@ -77,7 +78,7 @@ class LinesView(VerticalScroll):
     def add(self, lines: Iterable[Line]) -> None:
         self.lines += lines
         self.on_resize()
-        self.scroll_end(animate=False)
+        self.anchor()  # Scrolling now would stop short of lines that are not laid out yet.
 
     def on_resize(self) -> None:
         width = max(20, self.scrollable_content_region.width)
