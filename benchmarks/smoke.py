@@ -26,7 +26,7 @@ from rocm_doctor.core.facts.memory_estimate import estimate
 from rocm_doctor.core.facts.recipe import BUILT_IN, DEFAULT, load_recipe
 from rocm_doctor.core.facts.tables import load_tables
 from rocm_doctor.core.text import size
-from rocm_doctor.proof.inputs.sentences import built_in
+from rocm_doctor.proof.rows.sentences import built_in
 
 SEEDS = 10
 OLDEST = (

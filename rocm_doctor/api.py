@@ -128,6 +128,9 @@ def smoke(
     model: str | None = None,
     data: PathLike | None = None,
     labels: Sequence[str] = (),
+    columns: Mapping[str, str] | str | None = None,
+    dataset: str | None = None,
+    encoding: str | None = None,
     download: bool = False,
     source: Source = "auto",
     device: Literal["auto", "cpu", "cuda"] = "auto",
@@ -179,6 +182,9 @@ def heal(
     model: str | None = None,
     data: PathLike | None = None,
     labels: Sequence[str] = (),
+    columns: Mapping[str, str] | str | None = None,
+    dataset: str | None = None,
+    encoding: str | None = None,
     download: bool = False,
     source: Source = "auto",
     device: Literal["auto", "cpu", "cuda"] = "auto",
@@ -214,6 +220,8 @@ def _options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     for name in given.keys() & {"named", "only", "ignore", "extras", "labels"}:
         words = (given[name],) if isinstance(given[name], str) else tuple(given[name])
         given[name] = words if name == "extras" else ",".join(words) or None if name == "labels" else known_ids(words)
+    if isinstance(columns := given.get("columns"), Mapping):
+        given["columns"] = ",".join(f"{role}={name}" for role, name in columns.items())
     given |= {name: Path(given[name]).expanduser() for name in given.keys() & {"data", "output", "tables"}}
     given |= {name: os.fspath(given[name]) for name in given.keys() & {"python", "torch_index"}}
     plain = {name: given[name] for name in given.keys() & {"budget", "steps", "seed"}}

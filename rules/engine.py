@@ -43,3 +43,7 @@ def run_rules(rules: Sequence[Rule[Judged]], *judged: Judged.args, **named: Judg
             bug = Finding(RULE_FAILED, "warning", message, (repr(error),), layer=rule.layer, subject=(name,))
             rulings[name] = Ruling(rule, (bug,))
     return [rulings[rule.id] for rule in rules if rule.id in rulings]
+
+
+def findings_of(rules: Sequence[Rule[Judged]], *judged: Judged.args, **named: Judged.kwargs) -> tuple[Finding, ...]:
+    return tuple(finding for ruling in run_rules(rules, *judged, **named) for finding in ruling.findings)

@@ -72,3 +72,18 @@ def test_smoke_reports_its_progress_and_draws_its_loss(training_python):
     )
     assert result.outcome == "undecided" and "<polyline" in result._repr_html_()
     assert max(event.done for event in events if isinstance(event, rocm_doctor.SmokeProgress)) == 3
+
+
+@pytest.mark.parametrize("consent", [{"yes": "no"}, {"ask": lambda question: "n"}])
+def test_text_does_not_pass_for_consent(old, consent):
+    before = tree(old.folder)
+    with pytest.raises(rocm_doctor.DoctorError, match="True or False"):
+        fix(old, **consent)
+    assert tree(old.folder) == before
+
+
+def test_heal_refuses_its_rows_before_it_changes_anything(old, tmp_path):
+    before = tree(old.folder)
+    with pytest.raises(rocm_doctor.DoctorError, match="no data file"):
+        rocm_doctor.heal(python=old.folder, yes=True, static=True, data=tmp_path / "absent.csv")
+    assert tree(old.folder) == before

@@ -1,5 +1,6 @@
 """Answers and loss on the held-out rows, in batches."""
 
+import copy
 import math
 import time
 from typing import Any
@@ -10,31 +11,59 @@ from transformers import GenerationConfig
 from ...in_target import channel
 from ...in_target.channel import Stop
 from . import memory
-from .examples import Encoder, Example
-from .protocol import Evaluation
+from .protocol import Asking, Evaluation, Question
+from .row_format import Encoder, Example, Row
 
 BATCH = 32
 FIRST_POOL, LARGEST_POOL = 4, 64
 LOSS_ROWS = 60  # Of a classification, whose answers say more than its loss.
 RELOAD_ROWS = 28  # The first three pools.
 TEXT_ANSWER_TOKENS = 8  # Free-form answers are only compared, after the adapter is reloaded.
+SPARE_TOKENS = 6  # An untrained model says a few words before it names a label.
+SHOWN_LABELLED, SHOWN_TEXTS, SHOWN_TOKENS = 5, 3, 48
+OPENING_CHARACTERS = 60  # Of a plain text, for the model to continue.
 LOGIT_POSITIONS = 1024  # Each is as wide as the vocabulary.
 
 
 class Evaluator:
-    def __init__(self, encoder: Encoder, examples: list[Example]) -> None:
+    def __init__(self, encoder: Encoder, rows: list[Row], labels: list[str]) -> None:
         self.encoder = encoder
-        self.examples = examples
-        self.labels = encoder.job.labels
-        self.batch = max(1, min(BATCH, LOGIT_POSITIONS // max(len(example.answer) for example in examples)))
+        self.examples = [encoder.encode(row) for row in rows]
+        self.labels = labels
+        self.batch = max(1, min(BATCH, LOGIT_POSITIONS // max(len(example.answer) for example in self.examples)))
         tokenizer = encoder.tokenizer
+        tokens = max((len(encoder.answer(label)) + SPARE_TOKENS for label in labels), default=TEXT_ANSWER_TOKENS)
+        stops = list(dict.fromkeys(token for token in (encoder.end, tokenizer.eos_token_id) if token is not None))
         self.generation = GenerationConfig(
             do_sample=False,
             use_cache=True,
-            max_new_tokens=max((len(encoder.answer(label)) for label in self.labels), default=TEXT_ANSWER_TOKENS),
-            eos_token_id=[token for token in (encoder.end, tokenizer.eos_token_id) if token is not None],
+            max_new_tokens=tokens,
+            eos_token_id=stops,
             pad_token_id=tokenizer.pad_token_id,
         )
+        shown = list(map(self._question, rows[: SHOWN_LABELLED if labels else SHOWN_TEXTS], self.examples))
+        self.asking = Asking(encoder.render("{text}"), stops, tokens if labels else SHOWN_TOKENS, shown)
+
+    def _question(self, row: Row, example: Example) -> Question:
+        if not row["prompt"]:
+            opening = row["completion"][: min(OPENING_CHARACTERS, (len(row["completion"]) + 1) // 2)]
+            opening = opening.rpartition(" ")[0] or opening
+            return Question(opening, [], row["completion"][len(opening) :])
+        whole = row["prompt"], row.get("earlier", [])
+        text, earlier = self.encoder.fit(row, len(example.answer)) if example.prompt_cut else whole
+        return Question(text, earlier, row["completion"])
+
+    def shown_answers(self, model: Any, most: int, seconds: float = math.inf) -> list[str]:
+        """One at a time and without padding, as the model card's code asks."""
+        answers, deadline = [], time.monotonic() + seconds
+        generation = copy.deepcopy(self.generation)
+        generation.max_new_tokens = self.asking.most_tokens
+        for question in self.asking.questions[:most]:
+            prompt = self.encoder.question(question.text, question.earlier)
+            answers.append(self._answers(model, [Example(prompt, [])], generation)[0].strip())
+            if time.monotonic() > deadline:
+                break
+        return answers
 
     def _padded(self, rows: list[list[int]], model: Any) -> dict[str, Any]:
         width = max(map(len, rows))
@@ -42,9 +71,10 @@ class Evaluator:
         mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
         return {"input_ids": torch.tensor(ids).to(model.device), "attention_mask": torch.tensor(mask).to(model.device)}
 
-    def _answers(self, model: Any, batch: list[Example]) -> list[str]:
+    def _answers(self, model: Any, batch: list[Example], generation: Any = None) -> list[str]:
         inputs = self._padded([example.prompt for example in batch], model)
-        tokens = model.generate(**inputs, generation_config=self.generation)[:, inputs["input_ids"].shape[1] :]
+        tokens = model.generate(**inputs, generation_config=generation or self.generation)
+        tokens = tokens[:, inputs["input_ids"].shape[1] :]
         return list(self.encoder.tokenizer.batch_decode(tokens, skip_special_tokens=True))
 
     def _losses(self, model: Any, batch: list[Example]) -> list[float]:
@@ -54,7 +84,7 @@ class Evaluator:
         logits = model(**inputs, position_ids=positions, logits_to_keep=kept).logits
         return [
             float(torch.nn.functional.cross_entropy(row[-len(answer) :].float(), torch.tensor(answer).to(row.device)))
-            for row, (_prompt, answer) in zip(logits, batch, strict=True)
+            for row, (_prompt, answer, *_cuts) in zip(logits, batch, strict=True)
         ]
 
     def _in_batches(self, measure: Any, model: Any, pool: list[Example]) -> list[Any]:

@@ -12,6 +12,11 @@ from ...in_target import channel
 from ...in_target.channel import Stop
 
 DISK_ERRORS = {errno.ENOSPC: "disk-full", errno.EDQUOT: "disk-full", errno.EACCES: "raised", errno.EROFS: "raised"}
+NETWORK_MODULES = ("httpx", "httpcore", "requests", "urllib3", "http.", "socket", "ssl")
+
+
+def _of_the_network(error: BaseException) -> bool:
+    return isinstance(error, ConnectionError | TimeoutError) or type(error).__module__.startswith(NETWORK_MODULES)
 
 
 def _explain(error: BaseException | None) -> Stop:
@@ -32,7 +37,8 @@ def _explain(error: BaseException | None) -> Stop:
             kinds = {401: "unauthorized", 403: "forbidden"}
             return Stop(kinds.get(response.status_code, "unreachable"), f"HTTP {response.status_code}")
     numbers = {getattr(link, "errno", None) for link in chain}
-    return Stop(next((kind for number, kind in DISK_ERRORS.items() if number in numbers), "unreachable"), detail)
+    otherwise = "unreachable" if any(map(_of_the_network, chain)) else "raised"
+    return Stop(next((kind for number, kind in DISK_ERRORS.items() if number in numbers), otherwise), detail)
 
 
 def _promptly(ask: Callable[[], Any], seconds: int) -> Any:

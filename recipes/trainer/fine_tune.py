@@ -1,9 +1,12 @@
 """One smoke run, from loading the model to reloading its adapter."""
 
 import importlib.metadata
+import itertools
 import json
 import platform
 import time
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +18,8 @@ from ...in_target import channel
 from ...in_target.channel import Stop
 from . import gradients, memory, stack, tiny
 from .evaluate import LOSS_ROWS, RELOAD_ROWS, Evaluator
-from .examples import Encoder, in_training_order, read_rows
-from .protocol import Hardware, Job, Loaded, Reloaded
+from .protocol import Hardware, Job, Loaded, Reloaded, Use
+from .row_format import Encoder, Example, Row, read_rows, shortest_share, training_order
 from .train import train
 
 LIBRARIES = ("transformers", "peft", "trl", "datasets", "accelerate")
@@ -32,30 +35,65 @@ def _hardware(device: str) -> Hardware:
     return Hardware(device, torch.cuda.get_device_name() if device == "cuda" else platform.machine(), backend)
 
 
-def _load(job: Job, train_rows: list[dict[str, str]]) -> tuple[Any, Encoder]:
+def _tokenizer(job: Job, rows: list[Row]) -> Any:
     folder = Path(job.model)
     if job.build_tiny and not folder.exists():
-        texts = [job.system, job.prompt, *(text for row in train_rows for text in row.values())]
+        texts = [job.system, job.prompt, *(row[part] for row in rows for part in ("prompt", "completion"))]
         tiny.save_checkpoint(folder, texts, job.seed)
-    config = json.loads((folder / "config.json").read_bytes())
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def _load(job: Job, chat: bool) -> Any:
+    config = json.loads(Path(job.model, "config.json").read_bytes())
     model_type = config.get("model_type", "")
     if not job.evaluate_only:
         channel.send(phase="gradients")
         head = config.get("head_dim") or config.get("hidden_size", 64) // config.get("num_attention_heads", 1)
         channel.send(agreement=gradients.check(job, is_gemma4=model_type.startswith("gemma4"), head=head // 2 * 2))
     channel.send(phase="load")
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    model, missing = stack.load_model(folder, job)
-    encoder = Encoder(tokenizer, job)
-    channel.send(loaded=Loaded(model_type, model.num_parameters(), missing, encoder.chat))
-    return model, encoder
+    model, missing = stack.load_model(job.model, job)
+    channel.send(loaded=Loaded(model_type, model.num_parameters(), missing, chat))
+    return model
+
+
+def _classes(job: Job, rows: Iterable[Row]) -> Counter[str]:
+    return Counter(row["completion"] if job.labels else "" for row in rows)
+
+
+def _use(job: Job, encoded: list[tuple[Row, Example]]) -> Use:
+    return Use(
+        rows=dict(_classes(job, (row for row, _example in encoded))),
+        cut=dict(_classes(job, (row for row, example in encoded if example.prompt_cut or example.answer_cut))),
+        answers_cut=sum(example.answer_cut for _row, example in encoded),
+        trimmed=sum(example.trimmed for _row, example in encoded),
+    )
+
+
+def _training_rows(job: Job) -> tuple[list[Row], list[int]]:
+    """The rows, and their numbers in the order of training."""
+    if job.evaluate_only:
+        return [], []
+    everything = read_rows(Path(job.folder, "train.jsonl"))
+    rows = shortest_share(everything, job.shortest, labelled=bool(job.labels))
+    channel.send(too_long=dict(_classes(job, everything) - _classes(job, rows)))
+    order = training_order(rows, job.batch, job.seed, labelled=bool(job.labels))
+    return rows, list(itertools.islice(order, job.steps * job.batch))
+
+
+def _save(model: Any, tokenizer: Any, job: Job) -> None:
+    folder = Path(job.folder, job.adapter)
+    model.peft_config["default"].base_model_name_or_path = job.base
+    model.save_pretrained(folder, save_embedding_layers=False)
+    tokenizer.save_pretrained(folder)
+    (folder / "README.md").unlink(missing_ok=True)  # peft's is an empty form. The doctor writes the model card.
 
 
 def _reload(base: Any, job: Job) -> Any:
     channel.send(phase="reload")
     try:
-        return PeftModel.from_pretrained(base, Path(job.folder) / "adapter", torch_device="cpu")
+        return PeftModel.from_pretrained(base, Path(job.folder, job.adapter), torch_device="cpu")
     except Exception as error:
         channel.send(reloaded=Reloaded(error=f"{type(error).__name__}: {error}"[:300]))
         return None
@@ -63,13 +101,20 @@ def _reload(base: Any, job: Job) -> Any:
 
 def _smoke(job: Job) -> None:
     deadline = channel.STARTED + job.seconds * (1 - MARGIN_SHARE)
-    train_rows = read_rows(job, "train")[: job.steps * job.batch]
-    model, encoder = _load(job, train_rows)
-    evaluator = Evaluator(encoder, [encoder.encode(row) for row in read_rows(job, "test")])
+    (rows, order), test_rows = _training_rows(job), read_rows(Path(job.folder, "test.jsonl"))
+    encoder = Encoder(_tokenizer(job, [rows[number] for number in dict.fromkeys(order)]), job.form)
+    encoded = {number: (rows[number], encoder.encode(rows[number])) for number in dict.fromkeys(order)}
+    evaluator = Evaluator(encoder, test_rows, job.labels)
+    tests = list(zip(test_rows, evaluator.examples, strict=True))
+    channel.send(asking=evaluator.asking, planned_use=_use(job, [*encoded.values(), *tests]))
+    model = _load(job, encoder.chat)
 
     channel.send(phase="before")
     share = 1 / (1 + AFTERWARDS) if job.evaluate_only else EVALUATION_SHARE
     before = evaluator.run(model, len(evaluator.examples), share * (deadline - time.monotonic()))
+    began = time.monotonic()
+    before.shown = evaluator.shown_answers(model, len(tests), share * (deadline - began))
+    afterwards = AFTERWARDS * (before.seconds + time.monotonic() - began)
     channel.send(before=before)
 
     if job.evaluate_only:
@@ -78,18 +123,20 @@ def _smoke(job: Job) -> None:
     else:
         channel.send(phase="train")
         model = stack.add_adapters(model, job)
-        examples = in_training_order([encoder.encode(row) for row in train_rows], job)
-        trained = train(model, encoder.tokenizer, examples, job, deadline - AFTERWARDS * before.seconds)
+        examples = [encoded[number][1] for number in order]
+        trained = train(model, encoder.tokenizer, examples, job, deadline - afterwards)
         # The trainer may have moved the model, as it does when accelerate is configured for the CPU.
         channel.send(phase="save", hardware=_hardware(model.device.type))
-        model.save_pretrained(Path(job.folder) / "adapter", save_embedding_layers=False)
-        channel.send(trained=trained)
+        _save(model, encoder.tokenizer, job)
+        seen = [encoded[number] for number in set(order[: trained.steps * job.batch])]
+        channel.send(training_use=_use(job, seen), trained=trained)
         memory.release()  # The optimizer went with the trainer.
 
     channel.send(phase="after")
     # If the machine has slowed down meanwhile, both evaluations are cut to the same rows.
     after = evaluator.run(model, before.rows, REST_FOR_EVALUATION * (deadline - time.monotonic()), fewest=LOSS_ROWS)
-    channel.send(before=before.first(after.rows), after=after)
+    after.shown = evaluator.shown_answers(model, len(before.shown))
+    channel.send(test_use=_use(job, tests[: after.rows]), before=before.first(after.rows), after=after)
     if job.evaluate_only:
         channel.send(reloaded=Reloaded(stack.digest(model)))
     elif model := _reload(model.unload(), job):

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from ...in_target.channel import Stop
 from . import stack, tiny
-from .examples import Example
 from .protocol import TEXT_PROJECTIONS, Agreement, Job, Settings
+from .row_format import Example
 
 # Of prompts and answers. Unequal, so that there is padding; one is longer than the sliding window. Both batches have
 # 16 answer tokens: trainers differ in whether they average over tokens or over batches, and either is right.
@@ -50,7 +50,7 @@ def _reference(folder: Path, tested: Any, examples: list[Example], job: Job) -> 
             source = dequantize_4bit(source.data, source.quant_state)
         weight.data.copy_(source.detach())
     tokens = sum(len(example.answer) for example in examples)
-    for prompt, answer in examples:
+    for prompt, answer, *_cuts in examples:
         logits = model(input_ids=torch.tensor([prompt + answer]), use_cache=True).logits[0, len(prompt) - 1 : -1]
         (torch.nn.functional.cross_entropy(logits, torch.tensor(answer), reduction="sum") / tokens).backward()
     return {name: weight.grad for name, weight in stack.adapter_weights(model).items() if weight.grad is not None}
@@ -68,7 +68,7 @@ def check(job: Job, *, is_gemma4: bool, head: int = 64) -> Agreement:
         tiny.save_checkpoint(folder, [], job.seed, is_gemma4=is_gemma4, heads=heads)
         tokenizer = AutoTokenizer.from_pretrained(folder)
         words, draw = range(len(tiny.SPECIAL), len(tokenizer)), random.Random(job.seed)
-        examples = [Example(*(draw.choices(words, k=count) for count in lengths)) for lengths in LENGTHS]
+        examples = [Example(draw.choices(words, k=asked), draw.choices(words, k=said)) for asked, said in LENGTHS]
         model = stack.add_adapters(stack.load_model(folder, job)[0], job)
         for name, weight in stack.adapter_weights(model).items():
             if ".lora_B." in name:  # While B is zero, as it starts, A has no gradient to get wrong.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from .row_format import Format
+
 # Plain names such as q_proj would also match Gemma 4's vision and audio towers.
 TEXT_PROJECTIONS = r"(?!.*(vision|audio)).*\.(q_proj|k_proj|v_proj|o_proj|gate_proj|up_proj|down_proj)"
 
@@ -33,7 +35,13 @@ class Job:
     token_bytes: int  # The memory that one token of a batch takes,
     checkpointed_token_bytes: int  # and the same with checkpointing.
     evaluate_only: bool = False
-    shortest: float = 1.0  # The share of the rows to train on, shortest first.
+    shortest: float = 1.0  # The share of each class to train on, shortest first.
+    base: str = ""  # What the saved adapter calls its base model.
+    adapter: str = "adapter"  # Within the folder.
+
+    @property
+    def form(self) -> Format:
+        return Format(self.system, self.prompt, self.chat, self.max_length)
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,33 @@ class Loaded:
     parameters: int
     missing: list[str]
     chat: bool  # Whether prompts go through a chat template.
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    earlier: list[dict[str, str]]
+    expected: str
+
+
+@dataclass(frozen=True)
+class Asking:
+    """How the model is asked, and the test rows whose answers the reports show."""
+
+    prompt: str  # As the model reads it, with {text} where a row's text goes.
+    stop_tokens: list[int]
+    most_tokens: int
+    questions: list[Question]
+
+
+@dataclass(frozen=True)
+class Use:
+    """Counts of different rows. The keys are labels, or "" for free-form text."""
+
+    rows: dict[str, int] = field(default_factory=dict)
+    cut: dict[str, int] = field(default_factory=dict)
+    answers_cut: int = 0
+    trimmed: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,6 +128,7 @@ class Evaluation:
     losses: list[float] = field(default_factory=list)
     seconds: float = 0.0
     seconds_per_answer: float = 0.0
+    shown: list[str] = field(default_factory=list)  # The answers to the questions of `Asking`.
 
     @property
     def loss(self) -> float:
@@ -117,5 +153,5 @@ class Memory:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: str  # "nan", "oom", "raised", or one of those of read.py and fetch.py.
+    kind: str  # "nan", "oom", "raised", or one of those of read_parquet.py and fetch.py.
     detail: str

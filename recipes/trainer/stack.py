@@ -11,8 +11,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, PrinterCallback
 from trl import SFTConfig, SFTTrainer
 
-from .examples import Example
 from .protocol import Job, Settings
+from .row_format import Example
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 

@@ -13,11 +13,10 @@ from transformers import TrainerCallback
 from ...in_target import channel
 from ...in_target.channel import Stop
 from . import memory, stack
-from .examples import Example
 from .protocol import Job, Settings, Step, Trained
+from .row_format import Example, learning_rate_share
 
 FEWEST_STEPS = 3  # LoRA's A has no gradient until B has moved.
-WARMUP_STEPS = 5
 TIMED_STEPS = 30
 OVERFLOWS_IN_A_ROW = 20  # fp16 skips steps until its loss scale has come down.
 
@@ -35,10 +34,8 @@ class Watch(TrainerCallback):  # type: ignore[misc]
         self.updates = 0
 
     def on_step_begin(self, args: Any, state: Any, control: Any, optimizer: Any, **kwargs: Any) -> None:
-        done = state.global_step
-        share = min(1.0, (done + 1) / WARMUP_STEPS, 2 * (1 - done / max(self.planned, done + 1)))
         for group in optimizer.param_groups:
-            group["lr"] = self.job.learning_rate * share
+            group["lr"] = self.job.learning_rate * learning_rate_share(state.global_step, self.planned)
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self.without_gradient = {

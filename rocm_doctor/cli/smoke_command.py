@@ -17,9 +17,13 @@ _OPTIONS = (
     click.option("--recipe", metavar="NAME|FILE", help="Default: gemma4-tiny, then the largest that fits."),
     model_option,
     click.option(
-        "--data", type=click.Path(path_type=Path), metavar="FILE|DIR", help="Your own rows: JSONL, CSV or Parquet."
+        "--data", type=click.Path(path_type=Path), metavar="FILE|DIR",
+        help="Your own rows: JSON, CSV, TSV, text or Parquet.",
     ),
     click.option("--labels", metavar="A,B,…", help="The names of the labels 0, 1, … in --data."),
+    click.option("--columns", metavar="ROLE=NAME,…", help="What the columns hold, such as text=body,label=kind."),
+    click.option("--dataset", metavar="NAME,…", help="Which data sets of a LLaMA-Factory dataset_info.json."),
+    click.option("--encoding", metavar="NAME", help="Of --data, unless it is UTF-8, UTF-16 or GBK."),
     click.option("--download", is_flag=True, help="Download the model and the data without asking."),
     click.option(
         "--source", type=click.Choice(["auto", "huggingface", "modelscope"]), default="auto",
@@ -65,7 +69,11 @@ def _list_recipes(as_json: bool) -> None:
 @python_option
 @smoke_options
 @click.option(
-    "--evaluate", "saved", type=click.Path(path_type=Path), metavar="DIR", help="Judge a saved run again; do not train."
+    "--evaluate",
+    "saved",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Score a saved run, or what its train.py trained.",
 )
 @click.option("--list", "listing", is_flag=True, help="List the built-in recipes.")
 @click.option("--prune", is_flag=True, help="Delete all runs but the newest and the last that passed.")
@@ -87,10 +95,12 @@ def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given
     if prune:
         deliver(pruned := workflow.prune(dialogue), as_json)
         return int(bool(pruned.go_ahead))
-    if saved and options != SmokeOptions(budget=options.budget):
-        raise click.UsageError(_("--evaluate uses the saved run's own settings. Only --budget can change."))
+    if saved and options != SmokeOptions(budget=options.budget, device=options.device, source=options.source):
+        raise click.UsageError(
+            _("--evaluate uses the saved run's own settings. Only --budget, --device and --source can change.")
+        )
     if saved:
-        result = workflow.evaluate(request, saved, options.budget, dialogue)
+        result = workflow.evaluate(request, saved, options, dialogue)
     else:
         result = workflow.smoke(request, options, Mirrors(), dialogue)
     dialogue.show(result_lines(result))

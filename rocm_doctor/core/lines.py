@@ -58,6 +58,16 @@ def wrapped(text: str, width: int, *, fold: bool = False) -> Iterator[str]:
     yield line
 
 
+def table_lines(table: list[list[str]]) -> Iterator[Line]:
+    """A header, then rows of a title and numbers."""
+    widths = [max(map(cells, column)) for column in zip(*table, strict=True)]
+    for number, (title, *values) in enumerate(table):
+        aligned = (" " * (width - cells(value)) + value for value, width in zip(values, widths[1:], strict=True))
+        yield Line("  " + "  ".join([pad(title, widths[0]), *aligned]), None if number else "strong")
+    if table:
+        yield Line()
+
+
 def layer_tone(layer: LayerSummary) -> Tone:
     return "dim" if layer.status == "skipped" else layer.status
 

@@ -36,7 +36,7 @@ def pages() -> dict[str, Page]:
     """Where a rule for files or trials shares its id with one for the machine, only the latter has a docstring."""
     found = {
         rule.id: _from_docstring(rule)
-        for rule in (*machine.RULES, *files.RULES, *runs.TRIAL_RULES)
+        for rule in (*machine.RULES, *files.RULES, *runs.TRIAL_RULES, *runs.ROW_RULES, *runs.USE_RULES)
         if rule.check.__doc__
     }
     for file in sorted((DATA / "pages").iterdir(), key=lambda file: file.name):

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from rocm_doctor.core.facts.hub_settings import hub_cache
 from rocm_doctor.core.facts.snapshot import Interpreter, System, Wsl
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import system_library_folders
@@ -55,10 +56,6 @@ def user_cache(host: Host) -> str:
     return host.env.get("XDG_CACHE_HOME") or f"{host.home}/.cache"
 
 
-def hub_home(host: Host) -> str:
-    return host.env.get("HF_HOME") or f"{user_cache(host)}/huggingface"
-
-
 def _unwritable_miopen_dirs(host: Host) -> Iterator[str]:
     for variable, default in (("MIOPEN_USER_DB_PATH", ".config/miopen"), ("MIOPEN_CUSTOM_CACHE_DIR", ".cache/miopen")):
         folder = host.env.get(variable) or f"{host.home}/{default}"
@@ -74,7 +71,7 @@ def probe_system(host: Host, python: Interpreter, *, nvidia_gpu: bool, hardware:
     if not hardware:
         return System(distribution=distribution, glibc=_glibc(host), cxx_headers=headers)
     ram = re.search(r"MemTotal:\s*([0-9]{1,15}) kB", host.read("/proc/meminfo") or "")
-    cache = host.env.get("HF_HUB_CACHE") or f"{hub_home(host)}/hub"
+    cache = hub_cache(host.env, host.home)
     weights = host.glob(cache, "models--google--gemma*/snapshots/*/*.safetensors")
     disk, shm = host.space(host.nearest_existing(cache)), host.space("/dev/shm")
     wsl = is_wsl(host)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import msgspec
 
+from rocm_doctor.core.facts.hub_settings import hub_home
 from rocm_doctor.core.facts.snapshot import Interpreter, Workspace
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.startup import GUARD_FILE, guard_constraints, read_startup
-from rocm_doctor.probes.system import hub_home
 
 
 class _KernelSpec(msgspec.Struct):
@@ -48,7 +48,7 @@ def probe_workspace(host: Host, python: Interpreter) -> Workspace:
         if pip
         else None
     )
-    config = f"{hub_home(host)}/accelerate/default_config.yaml"
+    config = f"{hub_home(host.env, host.home)}/accelerate/default_config.yaml"
     asks_bf16 = re.search(r"""(?m)^mixed_precision:\s*['"]?bf16""", host.read(config) or "")
     guard = host.read(f"{python.prefix}/{GUARD_FILE}")
     return Workspace(

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import N_
 
 PHASES = {
@@ -29,3 +30,4 @@ class SmokeProgress(msgspec.Struct, frozen=True, kw_only=True):
     losses: tuple[float, ...] = ()
     memory_bytes: int | None = None  # VRAM on a GPU, else RAM.
     seconds_left: float | None = None
+    warnings: tuple[Finding, ...] = ()  # Each comes once, before training starts.

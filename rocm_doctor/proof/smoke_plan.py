@@ -16,13 +16,15 @@ from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import size
 from rocm_doctor.diagnosis.machine import Diagnosis
-from rocm_doctor.proof.inputs.hub_caches import Kind, data_files, downloaded_data, downloaded_model
+from rocm_doctor.proof.inputs.hub_caches import Kind, downloaded_data, downloaded_model
+from rocm_doctor.proof.rows.sources import find_sources
 
 PRECISIONS = ("bf16", "fp16", "fp32")
 DEFAULT_BUDGET = 300
 QLORA = "gemma4-qlora"
 TUTORIAL_MODEL = "google/gemma-4-E4B-it"
 FOUR_BIT_FAULTS = ("bnb-rocm-binary", "bnb-4bit-wrong")
+MODEL_FILES = ("*.json", "model*.safetensors", "*.jinja", "*.model", "merges.txt")
 Source = Literal["auto", "huggingface", "modelscope"]
 
 
@@ -33,6 +35,9 @@ class SmokeOptions(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None = None
     data: Path | None = None
     labels: str | None = None
+    columns: str | None = None
+    dataset: str | None = None
+    encoding: str | None = None
     source: Source = "auto"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     dtype: Precision | None = None
@@ -79,7 +84,11 @@ class SmokePlan(msgspec.Struct, frozen=True, kw_only=True):
 def check_inputs(options: SmokeOptions) -> None:
     """What can be refused before anything is changed."""
     if options.data:
-        data_files(options.data)
+        find_sources(options.data, options.columns, options.dataset)
+    try:
+        "".encode(options.encoding or "utf-8")
+    except LookupError as error:
+        raise InputError(_("There is no encoding called {name}.").format(name=options.encoding)) from error
 
 
 def smoke_command(options: SmokeOptions, case: Case, *more: str) -> str:
@@ -134,7 +143,7 @@ def _planned(diagnosis: Diagnosis, plan: SmokePlan, name: str, model: str | None
     downloads = []
     data = data or (Path(recipe.data.path) if recipe.data.path else None)
     if data:
-        data_files(data)
+        find_sources(data, plan.options.columns, plan.options.dataset)
     elif recipe.data.id and not (data := downloaded_data(recipe.data.id, recipe.data.modelscope_id)):
         mirror = recipe.data.modelscope_id or recipe.data.id
         downloads.append(Download("dataset", recipe.data.id, mirror, recipe.data.files))
@@ -145,9 +154,8 @@ def _planned(diagnosis: Diagnosis, plan: SmokePlan, name: str, model: str | None
             if real := tables.mistaken_ids.get(goal.model_id.lower()):
                 message = _("There is no model called {model}, though tutorials print it. Use --model {real}.")
                 raise InputError(message.format(model=goal.model_id, real=real))
-            patterns = ("*.json", "model*.safetensors", "*.jinja", "*.model", "merges.txt")
             weights = 2 * goal.model.parameters if goal.model else None
-            downloads.append(Download("model", goal.model_id, goal.model_id, patterns, weights))
+            downloads.append(Download("model", goal.model_id, goal.model_id, MODEL_FILES, weights))
     return PlannedRun(
         recipe=recipe,
         model_id=goal.model_id,
@@ -203,16 +211,21 @@ def _largest(diagnosis: Diagnosis, plan: SmokePlan) -> PlannedRun:
     return next((run for run in runs if not shortage(run, plan, diagnosis.case)), runs[-1])
 
 
-def plan_smoke(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
-    """Reads the disk, never the network. With no recipe named: the tiny one, then the largest that fits."""
-    case, system = diagnosis.case, diagnosis.case.snapshot.system
+def plan_device(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
+    """A plan with no runs yet."""
     expected = expected_device(diagnosis.report, options)
-    plan = SmokePlan(
+    return SmokePlan(
         options=options,
         expected=expected,
-        gpu_mask=None if expected == "cpu" else _gpu_mask(case),
-        ram_bytes=system.usable_ram_bytes,
+        gpu_mask=None if expected == "cpu" else _gpu_mask(diagnosis.case),
+        ram_bytes=diagnosis.case.snapshot.system.usable_ram_bytes,
     )
+
+
+def plan_smoke(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
+    """Reads the disk, never the network. With no recipe named: the tiny one, then the largest that fits."""
+    check_inputs(options)
+    plan = plan_device(diagnosis, options)
     if options.recipe or options.model == TINY:
         runs = [_planned(diagnosis, plan, options.recipe or TINY, options.model, options.data)]
         if runs[0].recipe.four_bit and (obstacle := _four_bit_obstacle(diagnosis)):

@@ -1,15 +1,20 @@
 """The document that a smoke run ends in. docs/smoke.md describes its JSON."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
 import msgspec
 
+from rocm_doctor.core.facts.row_account import RowAccount
 from rocm_doctor.core.facts.run_record import Record
-from rocm_doctor.core.facts.scores import Scores, confusion, predictions, score
+from rocm_doctor.core.facts.scores import Scores, confusion, loss_margin, predictions, score
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.proof.gates import Gate, judge, mechanics_hold, too_short
+from rocm_doctor.proof.rows.settling import settled
+from rocm_doctor.rules.engine import findings_of
+from rocm_doctor.rules.runs import ROW_RULES, USE_RULES
 
 
 class TrainingFigures(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,6 +26,21 @@ class TrainingFigures(msgspec.Struct, frozen=True, kw_only=True):
     learning_rate: float
     seconds: float
     tokens_per_second: float
+
+
+class Baseline(msgspec.Struct, frozen=True):
+    """Always answering the commonest label of the evaluated rows."""
+
+    label: str
+    accuracy: float
+
+
+class Answered(msgspec.Struct, frozen=True):
+    text: str
+    earlier: list[dict[str, str]]
+    expected: str
+    before: str
+    after: str
 
 
 class SmokeResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,6 +75,11 @@ class SmokeResult(msgspec.Struct, frozen=True, kw_only=True):
     folder: str | None = None
     files: tuple[str, ...] = ()  # In that folder.
     earlier: tuple["SmokeResult", ...] = ()  # The runs that passed before this one.
+    prompt: str | None = None  # As the model read it, before and after.
+    baseline: Baseline | None = None
+    loss_margin: float | None = None  # Of the change in held-out loss, at 95%.
+    answers: tuple[Answered, ...] = ()
+    rows: RowAccount | None = None
 
     @property
     def passed(self) -> bool:
@@ -66,6 +91,9 @@ def _proven(record: Record) -> str:
     model = _("a tiny random model of the Gemma 4 architecture") if job.build_tiny else record.model_id
     device = hardware.name if hardware and hardware.device != "cpu" else _("the CPU")
     dtype = _("{dtype} with 4-bit weights").format(dtype=job.dtype) if job.four_bit else job.dtype
+    if record.scored_only:
+        message = _("The adapter in {adapter} passes on the test rows, on top of {model}.")
+        return message.format(adapter=job.adapter, model=model)
     return _("This environment fine-tunes {model} on {device} in {dtype}.").format(
         model=model, device=device, dtype=dtype
     )
@@ -73,6 +101,14 @@ def _proven(record: Record) -> str:
 
 def _not_proven(record: Record) -> Iterator[str]:
     hardware, loaded = record.observed.hardware, record.observed.loaded
+    for finding in findings_of(USE_RULES, record):
+        if finding.id == "class-never-predicted":
+            yield _("That the adapter knows every class: it never answers {labels}.").format(
+                labels=", ".join(finding.subject[:10])
+            )
+    if record.scored_only:
+        yield _("Training in this environment: the adapter was only scored.")
+        return
     if hardware and hardware.device == "cpu":
         yield _("Training on a GPU: this ran on the CPU.")
     elif hardware and hardware.backend != "rocm":
@@ -115,8 +151,23 @@ def _training(record: Record) -> TrainingFigures | None:
     )
 
 
+def _baseline(record: Record) -> Baseline | None:
+    if not (record.job.labels and (evaluation := record.observed.after or record.observed.before)):
+        return None
+    ((label, count),) = Counter(record.truths[: evaluation.rows]).most_common(1)
+    return Baseline(label, round(count / evaluation.rows, 4))
+
+
+def _answers(record: Record) -> Iterator[Answered]:
+    asking, before, after = record.observed.asking, record.observed.before, record.observed.after
+    if asking and before and after:
+        for question, was, now in zip(asking.questions, before.shown, after.shown, strict=False):
+            yield Answered(question.text, question.earlier, question.expected, was, now)
+
+
 def result_of(record: Record) -> SmokeResult:
     observed, job, gates, findings = record.observed, record.job, judge(record), list(record.findings)
+    findings += [*(findings_of(ROW_RULES, record.account) if record.account else ()), *findings_of(USE_RULES, record)]
     failed = [gate for gate in gates if gate.status == "failed"]
     errors = [finding for finding in findings if finding.severity == "error"]
     outcome: Literal["passed", "failed", "undecided"] = "failed"
@@ -160,4 +211,9 @@ def result_of(record: Record) -> SmokeResult:
         peak_vram_bytes=observed.memory.vram_bytes if observed.memory else None,
         versions=observed.versions,
         folder=job.folder,
+        prompt=observed.asking.prompt if observed.asking else None,
+        baseline=_baseline(record),
+        loss_margin=loss_margin(observed.before, observed.after) if observed.before and observed.after else None,
+        answers=tuple(_answers(record)),
+        rows=settled(record),
     )

@@ -1,16 +1,14 @@
 """Carry out a plan: download, read the data, train, judge and save."""
 
 import contextlib
-import dataclasses
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.facts.recipe import NOT_GEMMA, TINY
 from rocm_doctor.core.facts.run_record import Record
@@ -19,11 +17,10 @@ from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.proof import training
 from rocm_doctor.proof.inputs.download import DownloadFailed, fetch
-from rocm_doctor.proof.inputs.row_files import load_rows
-from rocm_doctor.proof.inputs.rows import Split
 from rocm_doctor.proof.outputs.run_folder import check_unused, save, start_record
-from rocm_doctor.proof.outputs.saved_run import load_record
 from rocm_doctor.proof.progress import SmokeProgress
+from rocm_doctor.proof.rows.loading import load_rows
+from rocm_doctor.proof.rows.splitting import Split
 from rocm_doctor.proof.smoke_plan import DEFAULT_BUDGET, PlannedRun, SmokeOptions, SmokePlan, shortage, smoke_command
 from rocm_doctor.proof.smoke_result import SmokeResult, result_of
 from rocm_doctor.proof.trainer_task import Trainer
@@ -43,7 +40,7 @@ def run_smoke(
     """The result of the last run that was made. `may_download` is asked only once the runs before it have passed."""
     trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, cancel), on_event)
     results: list[SmokeResult] = []
-    with _file_errors():
+    with file_errors():
         check_unused(plan)
         # The user's file is checked before anything is trained, asked for or downloaded.
         all_rows = [
@@ -63,33 +60,8 @@ def run_smoke(
     return replace(results[-1], earlier=tuple(results[:-1]))
 
 
-def evaluate_again(
-    folder: Path,
-    budget: int,
-    diagnosis: Diagnosis,
-    on_event: Callable[[SmokeProgress], None] = lambda event: None,
-    cancel: threading.Event | None = None,
-) -> SmokeResult:
-    """Judge a saved adapter without training. What was seen while it trained is taken from its record."""
-    record, folder = load_record(folder), folder.absolute()
-    observed = record.observed
-    if not observed.trained:
-        raise InputError(_("The run in {folder} ended before it saved an adapter.").format(folder=folder))
-    model = str(folder / "model") if record.job.build_tiny else record.job.model
-    if not Path(model).is_dir():
-        raise InputError(_("The model of that run is no longer in {folder}.").format(folder=model))
-    record.job = dataclasses.replace(record.job, folder=str(folder), model=model, seconds=budget, evaluate_only=True)
-    record.findings = [finding for finding in record.findings if finding.severity != "error"]
-    observed.phase, record.seconds = "import", 0.0
-    observed.before = observed.after = observed.reloaded = observed.failure = observed.evaluation_batch = None
-    trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, cancel), on_event)
-    with _file_errors():
-        training.run_child(record, diagnosis, trainer)
-        return _finish(record, None, diagnosis.case)
-
-
 @contextlib.contextmanager
-def _file_errors() -> Iterator[None]:
+def file_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -140,16 +112,20 @@ def _run(
             else:
                 rows = load_rows(run.recipe, folder, plan.options, trainer)
     except DownloadFailed as failed:
-        summary = _("A download failed, so {recipe} did not run.").format(recipe=run.recipe.name)
-        return SmokeResult(summary=summary, recipe=run.recipe.name, model=run.model_id, findings=failed.findings)
+        return download_failed(failed, run.recipe.name, run.model_id)
     assert rows
     record = start_record(run, plan, rows, model, budget)
     record.download_seconds, record.cures = downloading, diagnosis.case.snapshot.workspace.cures
     training.train(record, run.precisions[1:], diagnosis, trainer)
-    return _finish(record, plan.options, diagnosis.case)
+    return finish(record, plan.options, diagnosis.case)
 
 
-def _finish(record: Record, options: SmokeOptions | None, case: Case) -> SmokeResult:
+def download_failed(failed: DownloadFailed, recipe: str, model: str) -> SmokeResult:
+    summary = _("A download failed, so {recipe} did not run.").format(recipe=recipe)
+    return SmokeResult(summary=summary, recipe=recipe, model=model, findings=failed.findings)
+
+
+def finish(record: Record, options: SmokeOptions | None, case: Case) -> SmokeResult:
     result = result_of(record)
     return save(record, replace(result, next_command=_next_command(result, record, options, case)))
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rocm_doctor.core.facts.run_record import Observed, Record
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.text import printable
@@ -14,6 +16,8 @@ from rocm_doctor.proof import incidents
 from rocm_doctor.proof.outputs.saved_run import save_record
 from rocm_doctor.proof.progress import SmokeProgress
 from rocm_doctor.proof.trainer_task import NO_GPU, OFFLINE, Trainer
+from rocm_doctor.rules.engine import findings_of
+from rocm_doctor.rules.runs import USE_RULES
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
 
@@ -32,6 +36,7 @@ class _Follower:
         self.trainer = trainer
         self.deadline = time.monotonic() + record.job.seconds
         self.training_began = 0.0
+        self.first = not record.seconds  # Not a new start in another precision.
 
     def on_fact(self, name: str) -> None:
         observed = self.record.observed
@@ -42,7 +47,8 @@ class _Follower:
             observed.losses.append(observed.step.loss)
         elif name == "trained":  # From here on the adapter outlives a killed doctor.
             save_record(self.record)
-        self.trainer.on_event(self.event())
+        warnings = findings_of(USE_RULES, self.record) if name == "planned_use" and self.first else ()
+        self.trainer.on_event(replace(self.event(), warnings=warnings))
 
     def event(self) -> SmokeProgress:
         observed, now = self.record.observed, time.monotonic()

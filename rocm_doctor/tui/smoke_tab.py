@@ -15,11 +15,11 @@ from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.lines import Line, finding_lines, paragraph
 from rocm_doctor.core.text import size
 from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
-from rocm_doctor.proof.inputs.hub_caches import data_files
 from rocm_doctor.proof.outputs.result_text import gate_lines, measurement_lines, verdict_lines
 from rocm_doctor.proof.progress import PHASES, SmokeProgress
 from rocm_doctor.proof.readiness import sinking_errors
-from rocm_doctor.proof.smoke_plan import SmokeOptions
+from rocm_doctor.proof.rows.sources import REGISTRY
+from rocm_doctor.proof.smoke_plan import SmokeOptions, check_inputs
 from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
@@ -53,7 +53,7 @@ class SmokePane(Pane):
         default = _("The tiny Gemma 4 first, then the largest model that fits. Asks before any download.")
         self.recipes = {None: default} | {recipe.name: _(recipe.description) for recipe in list_recipes()}
         self.phase = ""
-        self.rows: Path | None = None
+        self.rows = SmokeOptions()
 
     def compose(self) -> ComposeResult:
         with Vertical(id="live", classes="panel") as live:
@@ -100,7 +100,7 @@ class SmokePane(Pane):
             "gradients against the CPU's, the scores on rows that were not trained on, and the saved adapter."
         )
         self.output.border_title = plain(self.recipe or _("Automatic"))
-        data = _("Data: {data}").format(data=self.rows or _("the recipe's. Press d to give your own."))
+        data = _("Data: {data}").format(data=self.rows.data or _("the recipe's. Press d to give your own."))
         self.output.show(
             [*paragraph(self.recipes[self.recipe], tone="strong"), Line(), Line(data), Line(), *paragraph(method)]
         )
@@ -127,11 +127,22 @@ class SmokePane(Pane):
         self.start(self._choose_rows)
 
     async def _choose_rows(self) -> None:
-        hint = _("A JSONL, CSV or Parquet file, or a folder with train and test files. Empty: the recipe's data.")
-        name = await self.prompt(_("Your rows"), hint, str(self.rows or ""))
-        if name:
-            data_files(Path(name).expanduser())
-        self.rows = Path(name).expanduser() if name else None if name == "" else self.rows
+        hint = _(
+            "A JSON, CSV, TSV, text or Parquet file, or a folder with train and test files. Empty: the recipe's data."
+        )
+        if name := await self.prompt(_("Your rows"), hint, str(self.rows.data or "")):
+            rows = SmokeOptions(data=(path := Path(name).expanduser()))
+            if (path / REGISTRY).is_file() or path.name == REGISTRY:
+                hint = _("Which data sets of its dataset_info.json? Empty: the only one, or the folder's train file.")
+                rows = replace(rows, dataset=await self.prompt(_("Your rows"), hint, self.rows.dataset or "") or None)
+            check_inputs(rows)
+            if not rows.dataset:
+                hint = _("Its columns, such as text=body,label=kind. Empty: they have usual names.")
+                rows = replace(rows, columns=await self.prompt(_("Your rows"), hint, self.rows.columns or "") or None)
+                check_inputs(rows)
+            self.rows = rows
+        elif name == "":
+            self.rows = SmokeOptions()
         self.action_back()
 
     def show_event(self, event: "Event") -> None:
@@ -176,4 +187,4 @@ class SmokePane(Pane):
         self.output.show([])
         self.phase = ""
         self.enter()
-        return SmokeOptions(recipe=self.recipe, model=self.doctor.request.model, data=self.rows)
+        return replace(self.rows, recipe=self.recipe, model=self.doctor.request.model)

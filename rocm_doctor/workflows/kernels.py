@@ -18,7 +18,7 @@ from rocm_doctor.diagnosis.machine import Request, examine
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.proof.experiments.cure_search import Search
+from rocm_doctor.proof.experiments.cure_search import FOR_SPEED, Search
 from rocm_doctor.proof.experiments.kernel_plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
 from rocm_doctor.proof.experiments.kernel_result import KernelResult, kernel_result, once_applied, unfused_attention
 from rocm_doctor.proof.experiments.kernel_text import kernel_lines
@@ -27,8 +27,6 @@ from rocm_doctor.rules.base import manual
 from rocm_doctor.rules.runs.trial_rules import describe
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.undo import recover
-
-MOST_ATTEMPTS = 4  # At finding cures that also hold when the hook applies them.
 
 
 @dataclass
@@ -111,18 +109,19 @@ def try_and_cure(case: Case, options: KernelOptions, dialogue: Dialogue, *, only
     experiment = _Experiment(case, options, dialogue)
     runner = experiment.runner(hooked=bool(experiment.standing))
     plan = plan_kernels(case, options, runner, four_bit=case.goal.four_bit or not only_needed)
-    dialogue.progress(_("Making {count} trials for {model}…").format(count=len(plan.requests), model=plan.model))
+    dialogue.progress(_("Trying {model}. Trials: {count}…").format(count=len(plan.requests), model=plan.model))
     trials = runner.run(plan.requests).trials
     if all(trial.result == "skipped" for trial in trials):
         raise NothingToTry(_("Nothing could be tried: {reason}").format(reason=trials[0].detail))
     outdated = [] if experiment.standing or plan.device == "none" else list(case.snapshot.workspace.cures)
-    rejected: set[str] = set()
-    for _attempt in range(MOST_ATTEMPTS):
-        search = Search(runner, plan.requests, {trial.id: trial for trial in trials}, dialogue.progress, rejected)
+    search = Search(runner, plan.requests, {trial.id: trial for trial in trials}, dialogue.progress)
+    while True:  # Until the cures also hold when the hook applies them.
         if plan.device != "none":
             search.cure_faults()
-        if (unfused := unfused_attention(plan.requests, search, experiment.standing)) and not only_needed:
-            search.speed_up(unfused)
+        if not any(FOR_SPEED in cure.kinds for cure in search.cures):
+            unfused = unfused_attention(plan.requests, search, experiment.standing)
+            if unfused and not only_needed:
+                search.speed_up(unfused)
         result = kernel_result(case, plan, trials, search, unfused, experiment.command("--apply", "--yes"))
         result = replace(result, in_effect=tuple(cure.setting for cure in experiment.standing))
         lifted = tuple(old.setting for old in outdated if all(old.setting != cure.setting for cure in search.cures))
@@ -136,12 +135,8 @@ def try_and_cure(case: Case, options: KernelOptions, dialogue: Dialogue, *, only
             result = once_applied(result, [found for found in search.cured if found.cure])
             result, outdated = replace(result, transaction=change, lifted=lifted), []
             break
-        dialogue.progress(
-            _("That did not hold in a new Python, and was taken back: {trial}").format(trial=describe(failed))
-        )
-        rejected |= {
-            found.cure.name for found in search.cured if found.cure and failed.id in (t.id for t in found.after)
-        }
+        message = _("{setting} did not hold in a new Python, so nothing was kept yet: {trial}")
+        dialogue.progress(message.format(setting=search.take_back(failed).setting, trial=describe(failed)))
     if outdated:
         message = _("The cures in effect were found on another torch. These trials ran without them.")
         fix = manual(_("Keep only what is still needed."), experiment.command("--apply", "--yes"))

@@ -9,15 +9,17 @@ from msgspec.structs import replace
 from rocm_doctor.changes.history import interrupted_lines
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, paragraph
+from rocm_doctor.core.lines import Line, finding_lines, paragraph
 from rocm_doctor.core.text import size
 from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.trees import discard, tree_size
 from rocm_doctor.proof.outputs.saved_run import saved_runs
+from rocm_doctor.proof.progress import SmokeProgress
+from rocm_doctor.proof.saved_evaluation import evaluate_again
 from rocm_doctor.proof.smoke_plan import PlannedRun, SmokeOptions, plan_smoke
 from rocm_doctor.proof.smoke_result import SmokeResult
-from rocm_doctor.proof.smoke_run import evaluate_again, run_smoke
+from rocm_doctor.proof.smoke_run import run_smoke
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.fix import FixOptions, plan_and_apply
@@ -39,8 +41,17 @@ def smoke(request: Request, options: SmokeOptions, mirrors: Mirrors, dialogue: D
     return prove(request, diagnosis, options, mirrors, dialogue)
 
 
-def evaluate(request: Request, folder: Path, budget: int, dialogue: Dialogue) -> SmokeResult:
-    return evaluate_again(folder, budget, _examined(request, dialogue), dialogue.on_event, dialogue.cancel)
+def evaluate(request: Request, folder: Path, options: SmokeOptions, dialogue: Dialogue) -> SmokeResult:
+    def may_download(model: str) -> bool:
+        return _may_download(dialogue, _("Download {model}?").format(model=model))
+
+    return evaluate_again(
+        folder, options, _examined(request, dialogue), may_download, dialogue.on_event, dialogue.cancel
+    )
+
+
+def _may_download(dialogue: Dialogue, question: str) -> bool:
+    return dialogue.consent.download or bool(dialogue.ask and dialogue.ask(Question("download", question)))
 
 
 def _examined(request: Request, dialogue: Dialogue) -> Diagnosis:
@@ -58,13 +69,17 @@ def prove(
 
     def may_download(run: PlannedRun) -> bool:
         text = _("Download {what} to run {recipe}?").format(what=run.download_names, recipe=run.recipe.name)
-        return dialogue.consent.download or bool(dialogue.ask and dialogue.ask(Question("download", text)))
+        return _may_download(dialogue, text)
+
+    def follow(event: SmokeProgress) -> None:
+        dialogue.on_event(event)
+        dialogue.show((line for finding in event.warnings for line in (*finding_lines(finding), Line())), aside=True)
 
     plan = plan_smoke(diagnosis, options)
-    result = run_smoke(plan, diagnosis, may_download, dialogue.on_event, dialogue.cancel)
+    result = run_smoke(plan, diagnosis, may_download, follow, dialogue.cancel)
     if result.outcome == "not-run" and (repaired := _offer_modelscope(request, diagnosis, result, mirrors, dialogue)):
         plan = replace(plan, runs=plan.runs[-1:], options=replace(options, source="modelscope"))
-        again = run_smoke(plan, repaired, lambda run: True, dialogue.on_event, dialogue.cancel)
+        again = run_smoke(plan, repaired, lambda run: True, follow, dialogue.cancel)
         result = replace(again, earlier=result.earlier)
     if len(runs := saved_runs()) > MANY_RUNS:
         message = _(

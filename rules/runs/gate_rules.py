@@ -25,6 +25,11 @@ def _reached(observation: Seen | None) -> Seen:
     return observation
 
 
+def _needs_the_training(record: Record) -> None:
+    if record.scored_only:
+        raise Irrelevant
+
+
 def _verdict(holds: bool, detail: str) -> Findings:
     return [found("info" if holds else "error", detail)]
 
@@ -60,6 +65,7 @@ def weights_loaded(record: Record) -> Findings:
 @rule("torch")
 def gradients_correct(record: Record) -> Findings:
     """Gradients match the reference"""
+    _needs_the_training(record)
     agreement, limit = _reached(record.observed.agreement), GRADIENT_TOLERANCE[record.job.dtype]
     if agreement.error <= limit:
         return _verdict(True, _("an error of {error:.0e} on a small model").format(error=agreement.error))
@@ -75,6 +81,7 @@ def finite(record: Record) -> Findings:
         in_loss = failure.detail == "loss"
         message = _("the loss is not finite in {dtype}") if in_loss else _("a gradient is not finite in {dtype}")
         return _verdict(False, message.format(dtype=dtype))
+    _needs_the_training(record)
     return _verdict(
         True, _("{steps} steps in {dtype}").format(steps=_reached(record.observed.trained).steps, dtype=dtype)
     )
@@ -83,6 +90,7 @@ def finite(record: Record) -> Findings:
 @rule("libraries")
 def adapters_trained(record: Record) -> Findings:
     """Every adapter was trained"""
+    _needs_the_training(record)
     trained = _reached(record.observed.trained)
     # While B stays zero A gets no gradient, so an idle optimizer is the cause when both are seen.
     idle = [name for name in trained.unchanged if name not in trained.without_gradient]
@@ -138,9 +146,11 @@ def valid_answers(record: Record) -> Findings:
 @rule("libraries")
 def adapter_reloads(record: Record) -> Findings:
     """The saved adapter reloads"""
-    reloaded, trained = _reached(record.observed.reloaded), _reached(record.observed.trained)
+    reloaded, trained = _reached(record.observed.reloaded), record.observed.trained
     if reloaded.error:
         return _verdict(False, reloaded.error)
+    if not trained:
+        return _verdict(True, record.job.adapter)
     if reloaded.digest != trained.digest:
         return _verdict(False, _("the saved weights are not the trained ones"))
     after = record.observed.after

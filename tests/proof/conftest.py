@@ -10,6 +10,7 @@ from rocm_doctor.core.text import shell
 from rocm_doctor.proof.smoke_plan import SmokeOptions, plan_smoke
 from rocm_doctor.proof.smoke_run import run_smoke
 from rocm_doctor.proof.trainer_task import OFFLINE, QUIET
+from tests.proof.support import rows_of, write_files
 from tests.support.machines import diagnosis_of, machine, package
 
 HERE = Path(__file__).parent
@@ -86,3 +87,8 @@ def smoke(cpu_machine, quick_recipe, monkeypatch):
         return run_smoke(plan, diagnosis, lambda run: download, on_event, cancel)
 
     return run
+
+
+@pytest.fixture
+def load(tmp_path):
+    return lambda name, content, **options: rows_of(write_files(tmp_path, {name: content}) / name, **options)

@@ -43,6 +43,8 @@ class Handler(BaseHTTPRequestHandler):
                 return time.sleep(60)
             return self.reply(self.server.refusal[0], headers=[("X-Error-Code", self.server.refusal[1])])
         oids = {file: hashlib.sha1(content).hexdigest() for file, content in files.items()}
+        if name and name not in files:
+            return self.reply(404, headers=[("X-Error-Code", "EntryNotFound"), ("X-Repo-Commit", COMMIT)])
         if verb == "resolve":
             return self.reply(200, files[name], [("ETag", f'"{oids[name]}"'), ("X-Repo-Commit", COMMIT)])
         listing = [

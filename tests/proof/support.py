@@ -1,4 +1,14 @@
+import csv
+import io
+import json
+import os
 from pathlib import Path
+
+from rocm_doctor.core.facts.recipe import load_recipe
+from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.proof.rows.loading import load_rows
+from rocm_doctor.proof.smoke_plan import SmokeOptions
+from rocm_doctor.proof.trainer_task import Trainer
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -16,3 +26,24 @@ def write_files(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
+
+
+def rows_of(path, recipe="gemma4-tiny", python="python", on_event=lambda event: None, **options):
+    """Only Parquet needs a `python`."""
+    trainer = Trainer(TaskRunner(str(python), os.environ), on_event)
+    return load_rows(load_recipe(recipe), path, SmokeOptions(data=path, **options), trainer)
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def delimited(rows, delimiter=",", **options):
+    writer = csv.DictWriter(text := io.StringIO(), list(rows[0]), delimiter=delimiter, **options)
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def pairs(split):
+    return sorted((row.prompt, row.completion) for row in split.train + split.test)

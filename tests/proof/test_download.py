@@ -7,7 +7,7 @@ import pytest
 
 from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.findings import Require
-from rocm_doctor.proof.inputs.sentences import FEELINGS
+from rocm_doctor.proof.rows.sentences import FEELINGS
 from rocm_doctor.proof.smoke_plan import SmokeOptions, plan_smoke
 from tests.proof.hub import Hub
 from tests.proof.support import FIXTURES, finding_ids, gates_with, write_files
@@ -137,3 +137,16 @@ def test_an_unreachable_hub_gives_way_to_modelscope(
         "AI-ModelScope/emotion (ModelScope)",
         f"{GEMMA} (ModelScope)",
     ]
+
+
+def test_transformers_offline_is_offline_for_modelscope_too(smoke, refusing_address, monkeypatch):
+    monkeypatch.setenv("TRANSFORMERS_OFFLINE", "1")
+    (finding,) = smoke(recipe="gemma4-text", download=True).findings
+    assert "TRANSFORMERS_OFFLINE=1" in finding.evidence
+
+
+def test_a_fault_of_the_library_is_not_blamed_on_the_network(smoke, tmp_path, monkeypatch):
+    library = "constants = snapshot_download = None\nHfApi = lambda needed: None"
+    monkeypatch.setenv("PYTHONPATH", str(write_files(tmp_path / "library", {"huggingface_hub.py": library})))
+    (finding,) = smoke(recipe="gemma4-text", download=True).findings
+    assert finding.id == "smoke-crashed" and "TypeError" in finding.evidence[0]

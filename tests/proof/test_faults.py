@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from rocm_doctor.proof import training
-from rocm_doctor.proof.smoke_run import evaluate_again
+from rocm_doctor.proof.saved_evaluation import evaluate_again
+from rocm_doctor.proof.smoke_plan import SmokeOptions
 from tests.proof.support import finding_ids, gates_with
 from tests.support.machines import diagnosis_of, machine
 
@@ -120,7 +121,7 @@ def test_an_adapter_that_was_saved_before_a_kill_is_evaluated_again(smoke, quick
     assert killed.next_command == f"rocm-doctor smoke --evaluate {killed.folder}"
 
     events, moved = [], Path(shutil.move(killed.folder, tmp_path / "moved"))
-    again = evaluate_again(moved, 300, cpu_machine, events.append)
+    again = evaluate_again(moved, SmokeOptions(), cpu_machine, on_event=events.append)
 
     assert again.passed and not again.findings and again.before.loss == killed.before.loss
     assert "train" not in {event.phase for event in events}

@@ -3,7 +3,8 @@ import pytest
 from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.facts.snapshot import Trial, Wsl
 from rocm_doctor.core.text import GIB
-from rocm_doctor.proof.inputs.hub_caches import data_files, downloaded_data, downloaded_model
+from rocm_doctor.proof.inputs.hub_caches import downloaded_data, downloaded_model
+from rocm_doctor.proof.rows.sources import find_sources
 from rocm_doctor.proof.smoke_plan import SmokeOptions, plan_smoke
 from rocm_doctor.proof.smoke_run import run_smoke
 from tests.proof.support import write_files
@@ -58,8 +59,8 @@ def test_an_unfinished_download_is_not_used(tmp_path):
 
 
 def test_a_data_folder_gives_its_training_and_test_files(tmp_path):
-    write_files(tmp_path / "d", dict.fromkeys(["unsplit/train.csv", "split/train.csv", "split/validation.csv"], ""))
-    assert data_files(tmp_path / "d") == (tmp_path / "d/split/train.csv", tmp_path / "d/split/validation.csv")
+    write_files(tmp_path / "d", dict.fromkeys(["unsplit/train.csv", "split/train.csv", "split/validation.csv"], "x"))
+    assert [source.file.name for source in find_sources(tmp_path / "d").read] == ["train.csv", "validation.csv"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shutil
 from html.parser import HTMLParser
 
@@ -15,11 +16,10 @@ from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.scores import predictions, score
 from rocm_doctor.proof.outputs.report_page import html_page
 from rocm_doctor.proof.outputs.result_text import result_lines
-from rocm_doctor.proof.outputs.saved_run import load_record
+from rocm_doctor.proof.outputs.saved_run import load_record, runs_folder, saved_runs
 from rocm_doctor.proof.outputs.training_script import training_script
 from rocm_doctor.proof.progress import SmokeProgress
 from rocm_doctor.proof.smoke_result import result_of
-from rocm_doctor.recipes.trainer.examples import Example, in_training_order
 from rocm_doctor.recipes.trainer.protocol import Evaluation, Hardware
 from tests.proof.support import FIXTURES, finding_ids, gates_with, write_files
 
@@ -139,7 +139,7 @@ def test_the_script_keeps_a_prompt_as_text_and_has_the_settings_that_worked(reco
     record.job = dataclasses.replace(record.job, system=system, gpu=True, dtype="fp16", four_bit=True)
     record.gpu_mask = "1"
     compile(script := training_script(record), "train.py", "exec")
-    for words in (f"SYSTEM = {system!r}", "fp16=True", "load_in_4bit=True", "'HIP_VISIBLE_DEVICES': '1'"):
+    for words in (f"SYSTEM = {system!r}", "torch.float16\n", "load_in_4bit=True", "'HIP_VISIBLE_DEVICES': '1'"):
         assert words in script
 
 
@@ -154,9 +154,21 @@ def test_the_recipes_are_listed():
     assert len(json.loads(CliRunner().invoke(cli, ["smoke", "--list", "--json"]).stdout)["recipes"]) == 5
 
 
-def test_training_takes_the_shortest_share_in_batches_of_like_length(record):
-    examples = [Example([number] * (1 + number // 100), [0]) for number in range(4000)]
-    ordered = in_training_order(examples, dataclasses.replace(record.job, steps=250, batch=8, shortest=0.5))
-    assert sorted(ordered) == examples[:2000]
-    padded = sum(8 * max(example.length for example in ordered[start : start + 8]) for start in range(0, 2000, 8))
-    assert padded < 1.1 * sum(example.length for example in ordered)
+def test_the_report_shows_the_baseline_the_uncertainty_and_a_class_that_is_lost(record):
+    assert not finding_ids(result_of(record))
+    record.observed.after.answers = ["joy" if truth == "fear" else truth for truth in record.truths]
+    record.observed.reloaded = dataclasses.replace(record.observed.reloaded, answers=[])
+    result = result_of(record)
+    assert (result.baseline.accuracy, result.after.accuracy_interval) == (0.1667, (0.781, 0.8752))
+    assert (result.after.recall["fear"], result.after.recall["joy"]) == (0, 1)
+    assert [(f.id, f.evidence) for f in result.findings] == [("class-never-predicted", ("fear: 0 of 40 right",))]
+    assert "never answers fear" in result.not_proven[0] and "between 0.78 and 0.88" in html_page(result)
+
+
+def test_pruning_keeps_the_newest_run_and_the_last_that_passed():
+    for number, files in enumerate([["train.py"], ["train.py"], [], []]):
+        folder = write_files(runs_folder() / str(number), dict.fromkeys(["run.json", *files], ""))
+        os.utime(folder / "run.json", (number, number))
+    assert "To go ahead" in CliRunner().invoke(cli, ["smoke", "--prune"]).output and len(saved_runs()) == 4
+    assert CliRunner().invoke(cli, ["smoke", "--prune", "--yes"]).exit_code == 0
+    assert [folder.name for folder in saved_runs()] == ["1", "3"]

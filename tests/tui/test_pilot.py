@@ -203,11 +203,13 @@ async def test_h_does_the_whole_job_on_the_rows_that_were_given(old, monkeypatch
         assert "There is no data file" in user.screen
         await user.press("d")
         await user.answer(tmp_path / "rows.csv")
+        await user.answer("label=kind")
         await user.press("1", "h")
         await user.until(lambda: "Apply this?" in user.screen)
         await user.press("y", "n")
         assert "PASSED: It trains." in user.screen and not user.app.diagnosis.report.errors
-    assert runs[0].options.data == tmp_path / "rows.csv" and old.versions()["transformers"] == "5.20.0"
+    assert (runs[0].options.data, runs[0].options.columns) == (tmp_path / "rows.csv", "label=kind")
+    assert old.versions()["transformers"] == "5.20.0"
 
 
 async def test_quitting_does_not_wait_for_the_check_after_a_fix(old, tmp_path):

@@ -72,6 +72,21 @@ def test_a_cure_is_applied_with_consent_tried_again_on_a_new_torch_and_undone(py
     assert script() == ["[True, False]", "True"] and not hook.parent.exists()
 
 
+@pytest.mark.slow
+def test_a_cure_that_does_not_hold_in_a_new_python_gives_way_to_the_next(python, tmp_path):
+    """This fault wraps attention after the hook has, so a cure within that function comes too late."""
+    env = injected(tmp_path) | {"PYTHONDONTWRITEBYTECODE": "1"}
+    with (tmp_path / "faults/sitecustomize.py").open("a") as file:
+        file.write("\nif 'in_target.trials' in sys.orig_argv:\n    import torch\n    wide_heads_wrong(torch)\n")
+    words = ("--python", python, "--model", narrow_model(tmp_path), "--device", "cpu", "--dtype", "fp32")
+    run = doctor("kernels", *words, "--apply", "--yes", "--json", env=env)
+    assert (run.returncode, run.stderr.count("EXPERIMENTAL")) == (0, 1), run.stderr
+    assert "the math attention kernel for heads above 256 did not hold" in run.stderr
+    assert {(way["setting"], way["applied"]) for way in json.loads(run.stdout)["workarounds"]} == {
+        ("switching off torch's fused attention kernels", True)
+    }
+
+
 @pytest.mark.parametrize(
     ("config", "words"),
     [
@@ -79,6 +94,7 @@ def test_a_cure_is_applied_with_consent_tried_again_on_a_new_torch_and_undone(py
         ("[]", "Expected `object`"),
         ('{"model_type": "vit"}', "hidden_size"),
         (json.dumps(NARROW | {"hidden_size": 10**12}), "hidden_size"),
+        (json.dumps(NARROW | {"num_attention_heads": 0}), ">= 1"),
         (json.dumps(NARROW | {"num_key_value_heads": 3}), "does not divide"),
     ],
 )

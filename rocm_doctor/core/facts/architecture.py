@@ -94,7 +94,7 @@ def architecture_of(config: Mapping[str, Any]) -> Architecture:
     given = {
         key: value
         for key, value in {**config, **(text if isinstance(text, dict) else {})}.items()
-        if value or value is False
+        if value or value is False or key in ("hidden_size", "vocab_size", "num_attention_heads")
     }
     for name, others in _ALSO_CALLED.items():
         if other := next((key for key in (name, *others) if key in given), None):

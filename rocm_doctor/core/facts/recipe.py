@@ -19,6 +19,7 @@ from rocm_doctor.core.versions import requirement
 VERSION = 1
 BUILT_IN = files("rocm_doctor.recipes")
 DEFAULT = "gemma4-emotion"
+FREE_FORM = "gemma4-text"
 NOT_GEMMA = "smollm2-emotion"
 TINY = "gemma4-tiny"  # The name of a recipe, and of the model that it builds.
 MAX_BYTES = 1 << 20
@@ -58,7 +59,7 @@ class Training(Section, frozen=True, kw_only=True):
     steps: Count = 250  # The most; the budget may allow fewer.
     min_steps: Count = 30  # A model that has not learned in fewer says nothing about the stack.
     max_length: Count = 256
-    shortest: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0  # Train on this share of the rows: more steps fit.
+    shortest: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0  # Train on this share of each class: more steps fit.
     checkpointing: bool | None = None  # None: only when memory is short.
     precision: Precision | None = None
 
@@ -112,6 +113,25 @@ def load_recipe(name: str) -> Recipe:
     except (OSError, ValueError, msgspec.MsgspecError) as error:
         raise InputError(_("Cannot use the recipe {path}: {error}").format(path=path, error=error)) from error
     return recipe if built_in else _anchored(recipe, path.resolve().parent)
+
+
+def suited_recipe(recipe: Recipe, form: str, labelled: bool) -> Recipe:
+    """A built-in recipe takes its prompt and its lengths from the kind of rows that it gets. A user's own is kept."""
+    replace, other_task = msgspec.structs.replace, labelled == (recipe.task == "text")
+    if recipe.name not in recipe_names() or recipe != load_recipe(recipe.name):
+        if not labelled and "{labels}" in recipe.data.system + recipe.data.prompt:
+            raise InputError(_("The recipe's prompt has {labels}, and these rows have no labels."))
+    elif recipe.model != TINY:
+        like = load_recipe(DEFAULT if labelled else FREE_FORM)
+        if other_task:
+            recipe = replace(recipe, data=like.data, training=like.training)
+        if form != "labelled":  # The rows bring their own instructions.
+            recipe = replace(recipe, data=replace(recipe.data, system="", prompt="{text}", chat=True))
+    return (
+        replace(recipe, data=replace(recipe.data, system="", prompt="{text}", chat=False))
+        if form == "texts"
+        else recipe
+    )
 
 
 def _anchored(recipe: Recipe, folder: Path) -> Recipe:

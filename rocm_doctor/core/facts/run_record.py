@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from rocm_doctor.core.facts.row_account import RowAccount
 from rocm_doctor.core.facts.snapshot import Cure
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.recipes.trainer import protocol
@@ -19,6 +20,11 @@ class Observed(msgspec.Struct, kw_only=True):
     versions: dict[str, str] = {}
     hardware: protocol.Hardware | None = None
     agreement: protocol.Agreement | None = None
+    asking: protocol.Asking | None = None
+    too_long: dict[str, int] = {}  # The rows of each class that the recipe's `shortest` leaves out.
+    planned_use: protocol.Use | None = None  # All that would be trained on and tested, if time allowed.
+    training_use: protocol.Use | None = None
+    test_use: protocol.Use | None = None
     loaded: protocol.Loaded | None = None
     before: protocol.Evaluation | None = None
     settings: protocol.Settings | None = None
@@ -50,3 +56,5 @@ class Record(msgspec.Struct, kw_only=True):
     seconds: float = 0.0
     download_seconds: float = 0.0
     cures: tuple[Cure, ...] = ()  # Those that were in effect.
+    account: RowAccount | None = None  # As it stood before the run.
+    scored_only: bool = False  # The adapter was trained by another script, or on another stack.

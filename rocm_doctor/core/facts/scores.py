@@ -1,11 +1,15 @@
 """Score generated answers against their labels."""
 
+import math
 import re
+import statistics
 from collections.abc import Sequence
 
 import msgspec
 
 from rocm_doctor.recipes.trainer.protocol import Evaluation
+
+Z = 1.96  # For 95%.
 
 
 class Scores(msgspec.Struct, frozen=True, kw_only=True):
@@ -17,6 +21,8 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
     rows: int | None = None
     loss: float | None = None
     latency_ms: float | None = None  # For one answer, when they are made in batches.
+    accuracy_interval: tuple[float, float] | None = None
+    recall: dict[str, float] = {}  # Of each label that the evaluated rows have.
 
 
 def predictions(answers: Sequence[str], labels: Sequence[str]) -> list[str | None]:
@@ -38,6 +44,18 @@ def confusion(guesses: Sequence[str | None], truths: Sequence[str], labels: Sequ
     return counts
 
 
+def wilson_interval(right: int, rows: int) -> tuple[float, float]:
+    """Unlike the usual ± it keeps a width when every answer is right."""
+    middle, half = right + Z**2 / 2, Z * math.sqrt(right * (rows - right) / rows + Z**2 / 4)
+    return round(abs(middle - half) / (rows + Z**2), 4), round((middle + half) / (rows + Z**2), 4)
+
+
+def loss_margin(before: Evaluation, after: Evaluation) -> float | None:
+    """Of the change in loss, row by row."""
+    changes = [second - first for first, second in zip(before.losses, after.losses, strict=False)]
+    return round(Z * statistics.stdev(changes) / math.sqrt(len(changes)), 4) if len(changes) > 1 else None
+
+
 def score(evaluation: Evaluation | None, truths: Sequence[str], labels: Sequence[str]) -> Scores:
     if not evaluation:
         return Scores()
@@ -47,9 +65,12 @@ def score(evaluation: Evaluation | None, truths: Sequence[str], labels: Sequence
         return scores
     counts = confusion(predictions(evaluation.answers, labels), truths, labels)
     f1 = [2 * row[at] / (sum(row) + sum(other[at] for other in counts)) for at, row in enumerate(counts) if sum(row)]
+    right = sum(row[at] for at, row in enumerate(counts))
     return msgspec.structs.replace(
         scores,
-        accuracy=round(sum(row[at] for at, row in enumerate(counts)) / evaluation.rows, 4),
+        accuracy=round(right / evaluation.rows, 4),
+        accuracy_interval=wilson_interval(right, evaluation.rows),
+        recall={labels[at]: round(row[at] / sum(row), 4) for at, row in enumerate(counts) if sum(row)},
         macro_f1=round(sum(f1) / len(f1), 4),
         invalid=sum(row[-1] for row in counts),
     )

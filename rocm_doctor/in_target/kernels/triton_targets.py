@@ -47,7 +47,7 @@ def _with_its_reason() -> Iterator[None]:
 
 def compile_for(bench: Bench, gfx: str, cap: float | None) -> dict[str, Any]:
     if not importlib.util.find_spec("triton"):
-        raise NotHere("Triton is not installed")
+        raise NotHere("Triton is not installed; a ROCm build of torch brings it")
     losses = trl_losses(cap)
     import triton
     from triton.backends.compiler import GPUTarget

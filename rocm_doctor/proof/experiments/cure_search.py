@@ -1,6 +1,6 @@
 """Find cures by experiment: a failed trial is run again under one setting after another."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,9 +46,10 @@ class Search:
     requests: Sequence[TrialRequest]
     trials: dict[str, Trial]  # By id, under the cures that were found so far.
     progress: Callable[[str], None]
-    rejected: Collection[str] = ()  # Cures, by name.
     cured: list[Cured] = field(default_factory=list)
     passing_now: list[str] = field(default_factory=list)  # Trials that did not fail a second time.
+    rejected: set[str] = field(default_factory=set)  # Cures, by name.
+    useless: set[tuple[str, str]] = field(default_factory=set)  # Trials, and the settings that left them failing.
 
     @property
     def cures(self) -> list[Cure]:
@@ -56,6 +57,7 @@ class Search:
 
     def cure_faults(self) -> None:
         given_up = {name for name, trial in self.trials.items() if trial.failed and fault_of(trial) in INCURABLE}
+        given_up |= {*self.passing_now, *(trial.id for found in self.cured if not found.cure for trial in found.before)}
         while lead := next((r for r in self.requests if self.trials[r.id].failed and r.id not in given_up), None):
             alike = [r for r in self.requests if _symptom(self.trials[r.id]) == _symptom(self.trials[lead.id])]
             if not (probe := self._reproducing(alike)):
@@ -65,6 +67,15 @@ class Search:
             else:
                 self._try_other_precisions(alike)
             given_up |= {request.id for request in alike}
+
+    def take_back(self, failed: Trial) -> Cured:
+        """The cure of that trial, which did not hold after all. The others stay."""
+        found = next(found for found in self.cured if found.cure and failed.id in (trial.id for trial in found.after))
+        assert found.cure
+        self.cured.remove(found)
+        self.rejected.add(found.cure.name)
+        self.trials |= {trial.id: trial for trial in found.before}
+        return found
 
     def speed_up(self, unfused: Sequence[TrialRequest]) -> None:
         """Attention that is right, but runs on the math kernel."""
@@ -107,8 +118,11 @@ class Search:
     def _cure(self, probe: Sequence[TrialRequest]) -> bool:
         lead = probe[-1]
         for cure in self._candidates(lead):
+            if (lead.id, cure.setting) in self.useless:
+                continue
             self.progress(_("{trial}: trying {setting}…").format(trial=lead.id, setting=cure.setting))
             if any(trial.failed for trial in self._run(probe, cure, stop=True)):
+                self.useless.add((lead.id, cure.setting))
                 continue
             # A variable may change anything. A patch reaches one kind of operation.
             reached = [request for request in self.requests if cure.new or request.kind == lead.kind]

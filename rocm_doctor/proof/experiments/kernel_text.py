@@ -20,6 +20,8 @@ def trial_lines(result: KernelResult) -> Iterator[Line]:
         good = sum(trial.passed for trial in alike)
         tone = "ok" if good == len(alike) else "error"
         count = _("{good} of {total} passed").format(good=good, total=len(alike))
+        if tone == "error" and result.workarounds:
+            count = _("{good} of {total} passed before any cure").format(good=good, total=len(alike))
         yield Line(f"  {MARKS[tone]} {pad(_(OPERATIONS[kind]), width)}  {count}", "ok" if tone == "ok" else "error")
     for skipped in result.skipped:
         yield from paragraph(f"{MARKS['skipped']} {skipped.id}: {_('not tried')}: {skipped.reason}", "  ", "dim")

@@ -1,1 +1,1 @@
-"""The rows and the model that a run trains on: found on disk, read, or downloaded."""
+"""The models and data sets of the hubs: what is on disk already, and downloading the rest."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from rocm_doctor.core.facts.hub_settings import hub_is_offline
 from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import Finding, Fix, Require
 from rocm_doctor.core.i18n import N_, _
@@ -19,6 +20,7 @@ from rocm_doctor.proof.trainer_task import Trainer
 from rocm_doctor.recipes.trainer.protocol import Failure
 
 HUBS = {"huggingface": "Hugging Face", "modelscope": "ModelScope"}
+HUB_VARIABLES = ("HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
 PATIENCE_SECONDS = {"auto": 5, "huggingface": 120}  # For the first answer of Hugging Face.
 REFUSALS = {
     "gated": (
@@ -72,7 +74,7 @@ def _refusal(failure: Failure, download: Download, hub: str, case: Case) -> Find
     message = _(message).format(id=repository, hub=HUBS[hub])
     if failure.kind == "not-found" and (close := difflib.get_close_matches(repository, case.tables.models, 1, 0.75)):
         message += "" if close[0] == repository else " " + _("Did you mean {model}?").format(model=close[0])
-    variables = ("HF_ENDPOINT", "HF_HUB_OFFLINE") if hub == "huggingface" else ("MODELSCOPE_ENDPOINT",)
+    variables = HUB_VARIABLES if hub == "huggingface" else ("MODELSCOPE_ENDPOINT",)
     evidence = (failure.detail, *(f"{name}={os.environ[name]}" for name in variables if name in os.environ))
     if failure.kind == "unreachable" and hub == "huggingface":
         fix = Fix("manual", _("Set HF_ENDPOINT to a mirror. On a slow link, --source huggingface waits longer."))
@@ -94,8 +96,7 @@ def fetch(download: Download, source: Source, case: Case, recipe: str, trainer: 
         if isinstance(found, Path):
             return found, source
         findings.append(_refusal(found, download, "huggingface", case))
-        offline = os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
-        if source == "huggingface" or found.kind != "unreachable" or offline:
+        if source == "huggingface" or found.kind != "unreachable" or hub_is_offline(os.environ):
             raise DownloadFailed(findings)
     if "modelscope" not in case.packages:
         raise DownloadFailed([*findings, _modelscope_missing(case)])

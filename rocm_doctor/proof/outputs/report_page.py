@@ -6,7 +6,15 @@ from html import escape
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.text import printable
-from rocm_doctor.proof.outputs.result_text import GATE_LOOKS, OUTCOMES, confusion_table, figures, score_table
+from rocm_doctor.proof.outputs.result_text import (
+    GATE_LOOKS,
+    OUTCOMES,
+    confusion_table,
+    figures,
+    score_table,
+    uncertainty,
+)
+from rocm_doctor.proof.outputs.row_text import account_sentences, account_table, recall_table
 from rocm_doctor.proof.smoke_result import SmokeResult
 
 STYLE = """
@@ -15,6 +23,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto
 h1 { margin-bottom: 0 } h2 { margin-top: 2rem; font-size: 1.1rem } section { overflow-x: auto }
 table { border-collapse: collapse } th, td { padding: .25rem .7rem; border-bottom: 1px solid #8884; text-align: left }
 .numbers td, .numbers th + th { text-align: right; font-variant-numeric: tabular-nums }
+pre, .answers td { white-space: pre-wrap; overflow-wrap: anywhere; vertical-align: top }
 .ok { color: var(--ok) } .error { color: var(--error) } .warning { color: var(--warning) } .dim { color: var(--dim) }
 """
 INK, GREY = "#3b7ddd", "#808890"
@@ -43,6 +52,17 @@ def _table(table: list[list[str]], *, shaded: bool = False) -> str:
     header = "".join(f"<th>{_text(title)}</th>" for title in table[0])
     rows = (f"<tr><th>{_text(name)}</th>{''.join(cell(value, row) for value in row)}</tr>" for name, *row in table[1:])
     return f'<table class="numbers"><tr>{header}</tr>{"".join(rows)}</table>'
+
+
+def _answers(result: SmokeResult) -> str:
+    header = "".join(f"<th>{_text(title)}</th>" for title in (_("Text"), _("Expected"), _("Before"), _("After")))
+    rows = "".join(
+        "<tr>"
+        + "".join(f"<td>{_text(text)}</td>" for text in (one.text, one.expected, one.before, one.after))
+        + "</tr>"
+        for one in result.answers
+    )
+    return f'<table class="answers"><tr>{header}</tr>{rows}</table>' if rows else ""
 
 
 def _svg(shapes: Iterable[str], height: int, title: str) -> str:
@@ -95,13 +115,17 @@ def html_page(result: SmokeResult) -> str:
         f"<td>{_text(gate.detail)}</td></tr>"
         for gate in result.gates
     )
-    bars, curve = plots(result)
+    (bars, curve), rows = plots(result), result.rows
     versions = ", ".join(f"{name} {version}" for name, version in result.versions.items())
     sections = [
         _section(_("Not proven"), _list(result.not_proven)),
         _section(_("Findings"), _list(" ".join([f"{f.id}: {f.message}", *f.evidence]) for f in result.findings)),
         _section(_("Gates"), f"<table>{gates}</table>"),
-        _section(_("Before and after"), _table(score_table(result)) + bars),
+        _section(_("Before and after"), _table(score_table(result)) + _list(uncertainty(result)) + bars),
+        _section(_("Recall by class"), _table(recall_table(result))),
+        _section(_("Some answers"), _answers(result)),
+        _section(_("The prompt, before and after"), f"<pre>{_text(result.prompt)}</pre>" if result.prompt else ""),
+        _section(_("Your rows"), _table(account_table(rows)) + _list(account_sentences(rows)) if rows else ""),
         _section(_("Training loss"), curve),
         _section(_("Confusion matrix"), _table(confusion_table(result), shaded=True)),
         _section(_("The run"), _list(filter(None, [*figures(result), versions]))),

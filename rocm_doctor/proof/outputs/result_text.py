@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import MARKS, Line, Tone, cells, finding_lines, pad, paragraph
+from rocm_doctor.core.lines import MARKS, Line, Tone, cells, finding_lines, pad, paragraph, table_lines
 from rocm_doctor.core.text import size
+from rocm_doctor.proof.outputs.row_text import account_lines, answer_lines, recall_table
 from rocm_doctor.proof.smoke_result import SmokeResult
 
 BARS = "▁▂▃▄▅▆▇█"
+MOST_RECALLS = 12
 WIDEST_MATRIX = 10  # The page has room for more labels than a terminal.
 GATE_LOOKS: dict[str, tuple[str, Tone]] = {
     "passed": (MARKS["ok"], "ok"),
@@ -24,7 +26,7 @@ OUTCOMES: dict[str, tuple[str, Tone]] = {
 FILES = {
     "report.html": N_("this result, with plots"),
     "train.py": N_("a training script with the settings that worked"),
-    "adapter": N_("the trained LoRA adapter"),
+    "adapter": N_("the LoRA adapter, with its tokenizer; README.md there shows how to use it"),
     "result.json": N_("this result as JSON"),
 }
 
@@ -54,6 +56,19 @@ def score_table(result: SmokeResult) -> list[list[str]]:
     return [header, *rows] if rows else []
 
 
+def uncertainty(result: SmokeResult) -> Iterator[str]:
+    before, after = result.before, result.after
+    if result.baseline and after.accuracy_interval:
+        low, high = after.accuracy_interval
+        message = _("With {rows} test rows, the accuracy after training lies between {low:.2f} and {high:.2f} (95%).")
+        yield message.format(rows=after.rows, low=low, high=high)
+        message = _("Always answering “{label}” would score {accuracy:.3f}.")
+        yield message.format(label=result.baseline.label, accuracy=result.baseline.accuracy)
+    elif result.loss_margin is not None and before.loss is not None and after.loss is not None:
+        message = _("The held-out loss changed by {change:+.3f} ± {margin:.3f} (95%).")
+        yield message.format(change=after.loss - before.loss, margin=result.loss_margin)
+
+
 def confusion_table(result: SmokeResult) -> list[list[str]]:
     rows = [[label, *map(str, counts)] for label, counts in zip(result.labels, result.confusion, strict=False)]
     return [[_("Label \\ answer"), *result.labels, _("invalid")], *rows] if rows else []
@@ -76,15 +91,6 @@ def figures(result: SmokeResult) -> Iterator[str]:
         yield _("Downloads, apart from that: {seconds:.0f} s").format(seconds=result.download_seconds)
 
 
-def _table_lines(table: list[list[str]]) -> Iterator[Line]:
-    widths = [max(map(cells, column)) for column in zip(*table, strict=True)]
-    for number, (title, *values) in enumerate(table):
-        aligned = (" " * (width - cells(value)) + value for value, width in zip(values, widths[1:], strict=True))
-        yield Line("  " + "  ".join([pad(title, widths[0]), *aligned]), None if number else "strong")
-    if table:
-        yield Line()
-
-
 def gate_lines(result: SmokeResult) -> Iterator[Line]:
     width = max((cells(gate.title) for gate in result.gates), default=0)
     for gate in result.gates:
@@ -93,9 +99,15 @@ def gate_lines(result: SmokeResult) -> Iterator[Line]:
 
 
 def measurement_lines(result: SmokeResult) -> Iterator[Line]:
-    yield from _table_lines(score_table(result))
+    if result.data and result.rows:
+        yield from account_lines(result.rows)
+    yield from table_lines(score_table(result))
+    if doubts := " ".join(uncertainty(result)):
+        yield from (*paragraph(doubts, "  "), Line())
+    yield from table_lines(recall_table(result, MOST_RECALLS))
     if len(result.labels) <= WIDEST_MATRIX:
-        yield from _table_lines(confusion_table(result))
+        yield from table_lines(confusion_table(result))
+    yield from answer_lines(result)
     if losses := result.losses:
         curve = f"{losses[0]:.2f} {sparkline(losses)} {losses[-1]:.2f}"
         yield Line("  " + _("Training loss: {curve}").format(curve=curve))

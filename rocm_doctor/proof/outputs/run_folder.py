@@ -1,5 +1,6 @@
 """A run's folder: what goes into it before training, and what is left in it afterwards."""
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -10,20 +11,23 @@ from rocm_doctor.core.documents import to_json
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.facts.memory_estimate import token_bytes
 from rocm_doctor.core.facts.model_size import measure
-from rocm_doctor.core.facts.recipe import TINY
+from rocm_doctor.core.facts.recipe import TINY, suited_recipe
 from rocm_doctor.core.facts.run_record import Record
 from rocm_doctor.core.i18n import _
-from rocm_doctor.proof.inputs.rows import Split
+from rocm_doctor.proof.inputs.hub_caches import hub_id_of
+from rocm_doctor.proof.outputs.model_card import model_card
 from rocm_doctor.proof.outputs.report_page import html_page
 from rocm_doctor.proof.outputs.saved_run import FILE, runs_folder, save_record
 from rocm_doctor.proof.outputs.training_script import training_script
+from rocm_doctor.proof.rows.splitting import Split
 from rocm_doctor.proof.smoke_plan import PlannedRun, SmokePlan
 from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.recipes.trainer import row_format
 from rocm_doctor.recipes.trainer.protocol import TEXT_PROJECTIONS, Job
 
 OUTPUTS = ("train.py", "adapter")
 REPORTS = ("report.html", "result.json")
-WORKING_FILES = (FILE, "train.jsonl", "test.jsonl", "model", "output.log")
+WORKING_FILES = (FILE, "train.jsonl", "test.jsonl", "model", "output.log", "row_format.py")
 
 
 def check_unused(plan: SmokePlan) -> None:
@@ -44,22 +48,26 @@ def _new_folder(run: PlannedRun, plan: SmokePlan) -> Path:
 
 
 def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | None, budget: float) -> Record:
-    recipe, options, dtype = run.recipe, plan.options, run.precisions[0]
+    recipe = suited_recipe(run.recipe, rows.account.form, bool(rows.labels))
+    options, dtype = plan.options, run.precisions[0]
     size = measure(model) if model else run.size
     folder = _new_folder(run, plan)
     for name, part in (("train", rows.train), ("test", rows.test)):
         (folder / f"{name}.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(part))
+    labels = ", ".join(rows.labels)
+    own_folder = model and Path(run.model_id).is_dir()
     job = Job(
         folder=str(folder),
         model=str(model or folder / "model"),
+        base="model" if not model else (hub_id_of(model) or str(model)) if own_folder else run.model_id,
         build_tiny=not model,
         gpu=plan.expected != "cpu",
         dtype=dtype,
         four_bit=recipe.four_bit,
         labels=list(rows.labels),
         chat=recipe.data.chat,
-        system=recipe.data.system.replace("{labels}", ", ".join(rows.labels)),
-        prompt=recipe.data.prompt,
+        system=recipe.data.system.replace("{labels}", labels),
+        prompt=recipe.data.prompt.replace("{labels}", labels),
         max_length=recipe.training.max_length,
         shortest=recipe.training.shortest,
         rank=recipe.lora.rank,
@@ -69,7 +77,7 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
         learning_rate=recipe.training.learning_rate,
         batch=recipe.training.batch,
         checkpointing=recipe.training.checkpointing,
-        steps=run.steps,
+        steps=run.steps if recipe.training == run.recipe.training else options.steps or recipe.training.steps,
         seed=options.seed,
         seconds=budget,
         ram_bytes=plan.ram_bytes,
@@ -87,16 +95,31 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
         min_steps=recipe.training.min_steps,
         budget=budget,
         job=job,
+        account=rows.account,
     )
 
 
-def save(record: Record, result: SmokeResult) -> SmokeResult:
-    """The result comes back with its files listed."""
+def _keep(record: Record, result: SmokeResult) -> None:
+    """The user may have made a file their own since it was first written."""
     folder = Path(record.job.folder)
+    card = folder / record.job.adapter / "README.md"
+    if record.observed.after and card.parent.is_dir() and not card.exists():
+        card.write_text(model_card(record, result), encoding="utf-8")
+    if record.scored_only:
+        return
     save_record(record)
-    if result.passed and not (folder / "train.py").exists():  # The user may have made it their own since.
+    if result.passed and not (folder / "train.py").exists():
+        shutil.copyfile(row_format.__file__, folder / "row_format.py")
         (folder / "train.py").write_text(training_script(record), encoding="utf-8")
-    result = msgspec.structs.replace(result, files=(*(name for name in OUTPUTS if (folder / name).exists()), *REPORTS))
+
+
+def save(record: Record, result: SmokeResult) -> SmokeResult:
+    """The result comes back with its files listed. Mere scores leave the reports of the training as they are."""
+    _keep(record, result)
+    folder = Path(record.job.folder, f"{record.job.adapter}-scores" if record.scored_only else "")
+    folder.mkdir(exist_ok=True)
+    files = (*(name for name in OUTPUTS if (folder / name).exists()), *REPORTS)
+    result = msgspec.structs.replace(result, folder=str(folder), files=files)
     (folder / "result.json").write_text(to_json(result), encoding="utf-8")
     (folder / "report.html").write_text(html_page(result), encoding="utf-8")
     return result

@@ -1,6 +1,8 @@
 """The standalone training script that a passed run leaves behind."""
 
 import inspect
+import platform
+import zlib
 from collections.abc import Sequence
 from string import Template
 
@@ -16,10 +18,6 @@ QUANTIZATION = """
     quantization_config=transformers.BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=DTYPE
     ),"""
-CHAT_ROWS = """turns = [{"role": "system", "content": SYSTEM}] if SYSTEM else []
-    turns.append({"role": "user", "content": question})
-    return {"prompt": turns, "completion": [{"role": "assistant", "content": row["completion"]}]}"""
-PLAIN_ROWS = """return {"prompt": f"{SYSTEM}\\n{question}".lstrip(), "completion": " " + row["completion"]}"""
 
 
 def _cures(cures: Sequence[Cure]) -> str:
@@ -41,16 +39,17 @@ def _cures(cures: Sequence[Cure]) -> str:
 
 def training_script(record: Record) -> str:
     job, observed = record.job, record.observed
-    assert observed.settings and observed.trained and observed.loaded
+    assert observed.settings and observed.trained
     values = {
-        "model": job.model,
+        "base": job.base or job.model,
+        "local": "model" if job.build_tiny else job.model,
         "system": job.system,
         "prompt": job.prompt,
-        "variables": {"HF_HUB_DISABLE_TELEMETRY": "1"} | gpu_variables(record),
-        "device": 0 if job.gpu else "cpu",
-        "use_cpu": not job.gpu,
-        "bf16": job.dtype == "bf16",
-        "fp16": job.dtype == "fp16" and job.gpu,
+        "chat": job.chat,
+        "labelled": bool(job.labels),
+        "shortest": job.shortest,
+        "machine": zlib.crc32(platform.node().encode()),
+        "mask": gpu_variables(record),
         "rank": job.rank,
         "alpha": job.alpha,
         "dropout": job.dropout,
@@ -69,6 +68,5 @@ def training_script(record: Record) -> str:
         cures=_cures(record.cures),
         dtype=DTYPES[job.dtype],
         quantization=QUANTIZATION if job.four_bit else "",
-        rows=CHAT_ROWS if observed.loaded.chat else PLAIN_ROWS,
         checkpointing_name="activation_checkpointing" if renamed else "gradient_checkpointing",
     )

@@ -2,8 +2,11 @@
 
 import itertools
 import random
+from collections import Counter
 
-from rocm_doctor.proof.inputs.rows import Split, TrainingRow
+from rocm_doctor.core.facts.row_account import ClassRows, RowAccount
+from rocm_doctor.proof.rows.forms import TrainingRow
+from rocm_doctor.proof.rows.splitting import Split
 
 FEELINGS = {
     "sadness": ("gloomy", "miserable", "heartbroken", "lonely"),
@@ -55,4 +58,9 @@ def built_in(test_rows: int, seed: int, *, free_form: bool) -> Split:
         return [row for turn in zip(*by_label, strict=True) for row in turn][:most]
 
     labels = () if free_form else tuple(FEELINGS)
-    return Split(rows(settings[HELD_OUT_SETTINGS:]), rows(settings[:HELD_OUT_SETTINGS], test_rows), labels)
+    train, test = rows(settings[HELD_OUT_SETTINGS:]), rows(settings[:HELD_OUT_SETTINGS], test_rows)
+    trained, tested = (Counter(row.completion if labels else "" for row in part) for part in (train, test))
+    classes = [
+        ClassRows(label=name, read=n + tested[name], trained=n, tested=tested[name]) for name, n in trained.items()
+    ]
+    return Split(train, test, labels, RowAccount(form="pairs" if free_form else "labelled", classes=classes))

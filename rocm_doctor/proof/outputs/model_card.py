@@ -1,0 +1,56 @@
+"""The README.md of a saved adapter: what it is, how it must be asked, and code that does so. It holds no row."""
+
+import json
+import re
+from string import Template
+
+from rocm_doctor.core.facts.recipe import BUILT_IN, HUB_ID
+from rocm_doctor.core.facts.run_record import Record
+from rocm_doctor.proof.outputs.training_script import DTYPES, QUANTIZATION
+from rocm_doctor.proof.smoke_result import SmokeResult
+
+CHAT = "tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)"
+PLAIN = '"\\n".join(turn["content"] for turn in turns)'
+
+
+def _scores(result: SmokeResult) -> str:
+    before, after = result.before, result.after
+    if not (result.baseline and after.accuracy_interval):
+        return f"On {after.rows} held-out rows, the loss went from {before.loss:.3f} to {after.loss:.3f}."
+    low, high = after.accuracy_interval
+    return (
+        f"On {after.rows} held-out rows, accuracy went from {before.accuracy:.3f} to {after.accuracy:.3f} "
+        f"(95% interval: {low:.2f} to {high:.2f}).\n"
+        f"Always giving the commonest label scores {result.baseline.accuracy:.3f}."
+    )
+
+
+def model_card(record: Record, result: SmokeResult) -> str:
+    job, asking, loaded = record.job, record.observed.asking, record.observed.loaded
+    assert asking and loaded
+    base = job.base or job.model
+    on_hub = not job.build_tiny and bool(HUB_ID.fullmatch(base))
+    values = {
+        "base": base,
+        "adapter": job.adapter,
+        "system": [{"role": "system", "content": job.system}] if job.system else [],
+        "prompt": job.prompt,
+        "special": not loaded.chat,
+        "most_tokens": asking.most_tokens,
+        "stop_tokens": asking.stop_tokens,
+    }
+    labels = json.dumps(job.labels, ensure_ascii=False)
+    longest = max(map(len, re.findall("`+", f"``\n{asking.prompt}\n{labels}\n{values}")))
+    fence = "`" * (longest + 1)  # The user's text cannot close it.
+    return Template((BUILT_IN / "model-card.md.template").read_text(encoding="utf-8")).substitute(
+        {name: repr(value) for name, value in values.items()},
+        fence=fence,
+        metadata=f"base_model: {base}\n" if on_hub else "",
+        origin=f"`{base}`" if on_hub else "a model that is on no hub: keep a copy of the folder `BASE` below",
+        scores=_scores(result),
+        rendered=asking.prompt,
+        labels=f"\nIt answers with one of these labels:\n\n{fence}json\n{labels}\n{fence}\n" if job.labels else "",
+        dtype=DTYPES[job.dtype],
+        quantization=QUANTIZATION if job.four_bit else "",
+        render=CHAT if loaded.chat else PLAIN,
+    )

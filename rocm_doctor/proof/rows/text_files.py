@@ -1,0 +1,59 @@
+"""What the readers of text files share."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+import chardet
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import MIB, size
+
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "gb18030")
+SAMPLE_BYTES = 4 * MIB
+LONGEST_ROW = 16 * MIB
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+@dataclass
+class Table:
+    rows: Iterator[tuple[int, dict[str, Any]]]  # Each with its first line. A value is text, None, a list or a dict.
+    notes: list[str] = field(default_factory=list)
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+
+
+def open_text(file: Path, encoding: str | None) -> TextIO:
+    """Line ends stay as they are, since inside a quoted cell they are part of its text."""
+    if not encoding:
+        with file.open("rb") as stream:
+            sample = stream.read(SAMPLE_BYTES)
+        guess = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS, no_match_encoding="gb18030")
+        encoding = (guess["encoding"] or "utf-8").replace("ascii", "utf-8")
+    return file.open(encoding=encoding, errors="surrogateescape", newline="")
+
+
+def unreadable(file: str | Path, line: int, reason: object) -> InputError:
+    return InputError(_("Cannot read line {line} of {file}: {reason}").format(line=line, file=file, reason=reason))
+
+
+def too_long(file: str | Path, line: int) -> InputError:
+    return unreadable(file, line, _("a row may have {limit} at most.").format(limit=size(LONGEST_ROW)))
+
+
+def check_decoded(text: str, stream: TextIO, first_line: int) -> str:
+    if not text.isascii() and (stray := _UNDECODED.search(text)):
+        reason = _("it is not {encoding}. Save the file as UTF-8, or give its --encoding, such as utf-8 or cp1252.")
+        line = first_line + text.count("\n", 0, stray.start())
+        raise unreadable(stream.name, line, reason.format(encoding=stream.encoding))
+    return text
+
+
+def lines_of(stream: TextIO) -> Iterator[str]:
+    stream.seek(0)
+    for number, line in enumerate(iter(lambda: stream.readline(LONGEST_ROW), ""), 1):
+        if len(line) == LONGEST_ROW:
+            raise too_long(stream.name, number)
+        yield check_decoded(line, stream, number)
