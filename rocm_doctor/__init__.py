@@ -5,12 +5,13 @@ from rocm_doctor import moved_modules
 __version__ = "0.1.0"
 __all__ = [
     "Diagnosed", "DoctorError", "Notice", "Progress", "Question", "SmokeProgress", "__version__", "check", "explain",
-    "fix", "heal", "kernels", "load_ipython_extension", "pin", "render", "smoke", "unload_ipython_extension",
+    "fix", "heal", "kernels", "load_ipython_extension", "pin", "rehearse", "render", "smoke",
+    "unload_ipython_extension",
 ]  # fmt: skip
 
 TYPE_CHECKING = False  # Every command imports this module, so it imports next to nothing, not even typing.
 if TYPE_CHECKING:
-    from rocm_doctor.api import check, explain, fix, heal, kernels, pin, render, smoke
+    from rocm_doctor.api import check, explain, fix, heal, kernels, pin, rehearse, render, smoke
     from rocm_doctor.core.errors import DoctorError
     from rocm_doctor.notebook import load_ipython_extension, unload_ipython_extension
     from rocm_doctor.proof.progress import SmokeProgress

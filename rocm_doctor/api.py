@@ -25,6 +25,8 @@ from rocm_doctor.diagnosis.machine import Request, diagnose
 from rocm_doctor.display import render as render
 from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
 from rocm_doctor.proof.experiments.kernel_result import KernelResult
+from rocm_doctor.proof.rehearsal.job_command import words_of
+from rocm_doctor.proof.rehearsal.rehearsal_result import RehearsalResult
 from rocm_doctor.proof.smoke_plan import DEFAULT_BUDGET, SmokeOptions, Source
 from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.wheels.pinning import Pin, PinOptions
@@ -33,6 +35,7 @@ from rocm_doctor.workflows import fix as fixing
 from rocm_doctor.workflows import heal as healing
 from rocm_doctor.workflows import kernels as trying
 from rocm_doctor.workflows import pin as pinning
+from rocm_doctor.workflows import rehearse as rehearsing
 from rocm_doctor.workflows import smoke as proving
 from rocm_doctor.workflows.dialogue import Consent, Dialogue, Event, Question
 from rocm_doctor.workflows.fix import FixOptions, FixResult
@@ -138,6 +141,7 @@ def smoke(
     budget: int = DEFAULT_BUDGET,
     steps: int | None = None,
     seed: int = 0,
+    gpus: int = 1,
     output: PathLike | None = None,
     tables: PathLike | None = None,
     ask: Ask | None = None,
@@ -172,6 +176,36 @@ def kernels(
     return trying.kernels(gathered(Request, given), gathered(KernelOptions, given), _dialogue(given))
 
 
+def rehearse(
+    command: PathLike | Sequence[PathLike],
+    *,
+    python: PathLike | None = None,
+    to_end: bool = False,
+    steps: int | None = None,
+    time_limit: int = rehearsing.TIME_LIMIT,
+    patience: int = rehearsing.PATIENCE,
+    apply: bool = False,
+    yes: bool = False,
+    allow_system: bool = False,
+    ask: Ask | None = None,
+    on_event: OnEvent | None = None,
+    cancel: threading.Event | None = None,
+) -> RehearsalResult:
+    """Run a training job for a few steps without a trace, judge it, and forecast the whole run. See `result.passed`.
+
+    `command` is its words, a line for a shell, or the Path of a script or a notebook.
+    """
+    given = _options(locals() | {"steps": None}) | {"steps": steps}
+    try:
+        options = msgspec.convert(given, rehearsing.RehearsalOptions)
+    except msgspec.ValidationError as error:
+        raise InputError(str(error)) from error
+    words = (
+        words_of(command) if isinstance(command, str) else [command] if isinstance(command, os.PathLike) else command
+    )
+    return rehearsing.rehearse([os.fspath(word) for word in words], options, _dialogue(given))
+
+
 def heal(
     *,
     python: PathLike | None = None,
@@ -192,6 +226,7 @@ def heal(
     budget: int = DEFAULT_BUDGET,
     steps: int | None = None,
     seed: int = 0,
+    gpus: int = 1,
     output: PathLike | None = None,
     index_url: str | None = None,
     torch_index: PathLike | None = None,
@@ -209,7 +244,7 @@ def heal(
 def _options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """In the forms in which the command line gives them."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    for name in given.keys() & {"yes", "allow_system", "download", "apply", "dry_run"}:
+    for name in given.keys() & {"yes", "allow_system", "download", "apply", "dry_run", "to_end"}:
         _true_or_false(name, given[name])
     for name in given.keys() & _CHOICES.keys():
         if given[name] not in _CHOICES[name]:
@@ -224,12 +259,12 @@ def _options(arguments: Mapping[str, Any]) -> dict[str, Any]:
         given["columns"] = ",".join(f"{role}={name}" for role, name in columns.items())
     given |= {name: Path(given[name]).expanduser() for name in given.keys() & {"data", "output", "tables"}}
     given |= {name: os.fspath(given[name]) for name in given.keys() & {"python", "torch_index"}}
-    plain = {name: given[name] for name in given.keys() & {"budget", "steps", "seed"}}
+    plain = {name: given[name] for name in given.keys() & {"budget", "steps", "seed", "gpus"}}
     try:
         msgspec.convert(plain, SmokeOptions)
     except msgspec.ValidationError as error:
         raise InputError(str(error)) from error
-    gpus = given.get("gpu", ())
+    given["ranks"], gpus = given.pop("gpus", 1), given.get("gpu", ())
     return {"python": sys.executable, "gpus": (gpus,) if isinstance(gpus, str) else tuple(gpus)} | given
 
 

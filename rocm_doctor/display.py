@@ -16,6 +16,8 @@ from rocm_doctor.proof.experiments.kernel_result import KernelResult
 from rocm_doctor.proof.experiments.kernel_text import kernel_lines
 from rocm_doctor.proof.outputs.report_page import plots
 from rocm_doctor.proof.outputs.result_text import result_lines
+from rocm_doctor.proof.rehearsal.rehearsal_result import RehearsalResult
+from rocm_doctor.proof.rehearsal.rehearsal_text import rehearsal_lines
 from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.wheels.pin_text import pin_lines
 from rocm_doctor.wheels.pinning import Pin
@@ -23,7 +25,7 @@ from rocm_doctor.workflows.fix import FixResult
 from rocm_doctor.workflows.heal import HealResult
 from rocm_doctor.workflows.summaries import fix_result_lines, heal_result_lines
 
-ApiResult = Report | Explanation | FixResult | Pin | SmokeResult | KernelResult | HealResult
+ApiResult = Report | Explanation | FixResult | Pin | SmokeResult | KernelResult | RehearsalResult | HealResult
 
 _LINES: dict[type, Callable[[Any], Iterable[Line]]] = {
     Report: report_lines,
@@ -32,6 +34,7 @@ _LINES: dict[type, Callable[[Any], Iterable[Line]]] = {
     Pin: pin_lines,
     SmokeResult: result_lines,
     KernelResult: kernel_lines,
+    RehearsalResult: rehearsal_lines,
     HealResult: heal_result_lines,
 }
 _STYLES: dict[Tone | None, str] = {  # Readable on a light page and on a dark one.

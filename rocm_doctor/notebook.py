@@ -102,6 +102,7 @@ class KernelHooks:
         arguments = re.sub(r"^(--lang[ =]\S+) +([a-z]+)(?!\S)", r"\2 \1", arguments)
         if arguments.startswith("-") and arguments not in ("-h", "--help", "--version"):
             arguments = f"check {arguments}"
+        arguments = re.sub(r"^rehearse(?!\S)", lambda _found: shell("rehearse", "--python", sys.executable), arguments)
         if re.fullmatch(r"(heal|smoke|kernels)( [^|&;<>$`*~]*)?", arguments):
             self._run_here(arguments)
         else:

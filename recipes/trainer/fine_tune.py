@@ -16,7 +16,7 @@ from transformers import AutoTokenizer
 
 from ...in_target import channel
 from ...in_target.channel import Stop
-from . import gradients, memory, stack, tiny
+from . import gradients, memory, ranks, stack, tiny
 from .evaluate import LOSS_ROWS, RELOAD_ROWS, Evaluator
 from .protocol import Hardware, Job, Loaded, Reloaded, Use
 from .row_format import Encoder, Example, Row, read_rows, shortest_share, training_order
@@ -37,9 +37,10 @@ def _hardware(device: str) -> Hardware:
 
 def _tokenizer(job: Job, rows: list[Row]) -> Any:
     folder = Path(job.model)
-    if job.build_tiny and not folder.exists():
+    if job.build_tiny and ranks.is_first() and not folder.exists():
         texts = [job.system, job.prompt, *(row[part] for row in rows for part in ("prompt", "completion"))]
         tiny.save_checkpoint(folder, texts, job.seed)
+    ranks.of_each("built")
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
@@ -107,7 +108,10 @@ def _smoke(job: Job) -> None:
     evaluator = Evaluator(encoder, test_rows, job.labels)
     tests = list(zip(test_rows, evaluator.examples, strict=True))
     channel.send(asking=evaluator.asking, planned_use=_use(job, [*encoded.values(), *tests]))
-    model = _load(job, encoder.chat)
+    model, examples = _load(job, encoder.chat), [encoded[number][1] for number in order]
+    if not ranks.is_first():
+        train(stack.add_adapters(model, job), encoder.tokenizer, examples, job, deadline)
+        return
 
     channel.send(phase="before")
     share = 1 / (1 + AFTERWARDS) if job.evaluate_only else EVALUATION_SHARE
@@ -123,7 +127,6 @@ def _smoke(job: Job) -> None:
     else:
         channel.send(phase="train")
         model = stack.add_adapters(model, job)
-        examples = [encoded[number][1] for number in order]
         trained = train(model, encoder.tokenizer, examples, job, deadline - afterwards)
         # The trainer may have moved the model, as it does when accelerate is configured for the CPU.
         channel.send(phase="save", hardware=_hardware(model.device.type))
@@ -150,6 +153,9 @@ def run(**fields: Any) -> None:
     if job.gpu and not torch.cuda.is_available():
         channel.send(hardware=_hardware("cpu"))
         return
+    if job.gpu and torch.cuda.device_count() < job.ranks:
+        raise Stop("raised", f"{job.ranks} GPUs were asked for, and torch sees {torch.cuda.device_count()}")
+    ranks.join(job)
     channel.send(hardware=_hardware("cuda" if job.gpu else "cpu"))
     channel.keep_sending(lambda: {"memory": memory.peak()})
     if job.build_tiny:

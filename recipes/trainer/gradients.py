@@ -74,8 +74,9 @@ def check(job: Job, *, is_gemma4: bool, head: int = 64) -> Agreement:
             if ".lora_B." in name:  # While B is zero, as it starts, A has no gradient to get wrong.
                 weight.data.copy_(torch.randn(weight.shape) * 0.02)
         expected = _reference(folder, model, examples, job)
+        dealt = examples[:2] * job.ranks + examples[2:] * job.ranks  # Each rank gets both batches.
         # Clipping is what undoes fp16's loss scale, so it stays on, out of reach.
-        trainer = stack.make_trainer(model, tokenizer, examples, job, SETTINGS, max_grad_norm=1e30)
+        trainer = stack.make_trainer(model, tokenizer, dealt, job, SETTINGS, max_grad_norm=1e30)
         capture = Capture(stack.adapter_weights(model))
         trainer.add_callback(capture)
         trainer.train()

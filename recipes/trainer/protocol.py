@@ -38,6 +38,7 @@ class Job:
     shortest: float = 1.0  # The share of each class to train on, shortest first.
     base: str = ""  # What the saved adapter calls its base model.
     adapter: str = "adapter"  # Within the folder.
+    ranks: int = 1  # `batch` is that of all of them together.
 
     @property
     def form(self) -> Format:
@@ -153,5 +154,5 @@ class Memory:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: str  # "nan", "oom", "raised", or one of those of read_parquet.py and fetch.py.
+    kind: str  # "nan", "oom", "diverged", "raised", or one of those of read_parquet.py and fetch.py.
     detail: str

@@ -24,7 +24,8 @@ class OrderedTrainer(SFTTrainer):  # type: ignore[misc]
 
 def load_model(folder: str | Path, job: Job) -> tuple[Any, list[str]]:
     """The model, and the weights that its checkpoint lacked."""
-    options: dict[str, Any] = {"dtype": DTYPES[job.dtype], "device_map": {"": 0 if job.gpu else "cpu"}}
+    device = torch.cuda.current_device() if job.gpu else "cpu"
+    options: dict[str, Any] = {"dtype": DTYPES[job.dtype], "device_map": {"": device}}
     if job.four_bit:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,

@@ -12,7 +12,7 @@ from transformers import TrainerCallback
 
 from ...in_target import channel
 from ...in_target.channel import Stop
-from . import memory, stack
+from . import memory, ranks, stack
 from .protocol import Job, Settings, Step, Trained
 from .row_format import Example, learning_rate_share
 
@@ -58,7 +58,8 @@ class Watch(TrainerCallback):  # type: ignore[misc]
         if self.updates >= FEWEST_STEPS:
             recent = self.ends[1:][-TIMED_STEPS:]  # The first step also compiles kernels.
             pace = statistics.fmean(later - earlier for earlier, later in itertools.pairwise(recent))
-            self.planned = min(self.job.steps, done + max(0, int((self.deadline - self.ends[-1]) / pace)))
+            planned = min(self.job.steps, done + max(0, int((self.deadline - self.ends[-1]) / pace)))
+            self.planned = ranks.of_each(planned)[0]
             control.should_training_stop |= done >= self.planned
         channel.send(step=Step(done, max(done, self.planned), loss))
 
@@ -83,6 +84,8 @@ def _attempt(
         weight.data = weight.data.float()  # As peft loads them; trl halves those of a 4-bit model.
         if not weight.isfinite().all():
             raise Stop("nan", "gradient")
+    if len(set(ranks.of_each(stack.digest(model)))) > 1:
+        raise Stop("diverged")
     steps = trainer.state.global_step
     return Trained(
         steps=steps,
@@ -101,13 +104,16 @@ def train(model: Any, tokenizer: Any, examples: list[Example], job: Job, deadlin
     model.enable_input_require_grads()
     initial = {name: weight.detach().to("cpu", copy=True) for name, weight in stack.adapter_weights(model).items()}
     memory.release()
-    settings = memory.fitting(model, job, max(example.length for example in examples))
+    share = dataclasses.replace(job, batch=job.batch // job.ranks)
+    fitting = memory.fitting(model, share, max(example.length for example in examples))
+    settings = min(ranks.of_each(fitting), key=lambda fits: (fits.batch, not fits.checkpointing))
     while True:
         channel.send(settings=settings)
         try:
             return _attempt(model, tokenizer, examples, job, settings, deadline)
         except (RuntimeError, MemoryError) as error:
-            if not memory.ran_out(error) or not (reduced := memory.smaller(settings, job)):
+            # With several ranks, the others are by now waiting in a collective.
+            if job.ranks > 1 or not memory.ran_out(error) or not (reduced := memory.smaller(settings, job)):
                 raise
         channel.send(too_large=settings)
         settings = reduced

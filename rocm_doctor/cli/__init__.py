@@ -27,6 +27,7 @@ COMMANDS = {
     "install": N_("Build a new environment from those wheels."),
     "kernels": N_("Try a model's operations on the GPU, and cure the faulty ones."),
     "smoke": N_("Fine-tune for a few minutes, and judge the run."),
+    "rehearse": N_("Run your own job for a few steps, and forecast the whole run."),
     "explain": N_("Name the cause of an error log."),
     "run": N_("Run a command, and explain it if it fails."),
     "snapshot": N_("Save this machine's facts, redacted."),

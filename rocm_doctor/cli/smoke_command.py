@@ -41,6 +41,10 @@ _OPTIONS = (
     click.option("--steps", type=click.IntRange(3, 100_000), metavar="N", help="The most steps to train."),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Default: 0."),
     click.option(
+        "--gpus", "ranks", type=click.IntRange(1, 64), default=1, metavar="N",
+        help="Train on this many GPUs, under torchrun. On the CPU: in this many processes.",
+    ),
+    click.option(
         "--output", type=click.Path(file_okay=False, path_type=Path), metavar="DIR",
         help="Where to leave the adapter and the reports. Default: the state folder.",
     ),

@@ -33,12 +33,9 @@ def _from_docstring(rule: Rule[Any]) -> Page:
 
 @cache
 def pages() -> dict[str, Page]:
-    """Where a rule for files or trials shares its id with one for the machine, only the latter has a docstring."""
-    found = {
-        rule.id: _from_docstring(rule)
-        for rule in (*machine.RULES, *files.RULES, *runs.TRIAL_RULES, *runs.ROW_RULES, *runs.USE_RULES)
-        if rule.check.__doc__
-    }
+    """Where rules of several kinds share an id, only the first of them has a docstring."""
+    of_runs = (*runs.TRIAL_RULES, *runs.ROW_RULES, *runs.USE_RULES, *runs.JOB_RULES)
+    found = {rule.id: _from_docstring(rule) for rule in (*machine.RULES, *files.RULES, *of_runs) if rule.check.__doc__}
     for file in sorted((DATA / "pages").iterdir(), key=lambda file: file.name):
         for name, fields in msgspec.toml.decode(file.read_bytes()).items():
             found[name] = msgspec.convert({"id": name} | fields, Page)

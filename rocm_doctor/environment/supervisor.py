@@ -14,7 +14,7 @@ import signal
 import subprocess
 import termios
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rocm_doctor.core.errors import DoctorError
@@ -100,7 +100,12 @@ class _Witness:
         self._shell.communicate()
 
 
-def supervise(command: Sequence[str], on_output: Callable[[bytes], None], on_tick: Callable[[int], None]) -> Ending:
+def supervise(
+    command: Sequence[str],
+    on_output: Callable[[bytes], None],
+    on_tick: Callable[[int], None],
+    env: Mapping[str, str] = os.environ,
+) -> Ending:
     """`on_tick` gets the command's process id a few times a second. Call this from the main thread."""
     together = os.path.sameopenfile(1, 2)  # One channel then keeps the order of the two.
     channels = [_Channel.open(1, 2)] if together else [_Channel.open(1), _Channel.open(2)]
@@ -111,7 +116,7 @@ def supervise(command: Sequence[str], on_output: Callable[[bytes], None], on_tic
     pump = threading.Thread(target=_pump, args=(channels, on_output, exited), daemon=True)
     pump.start()
     try:
-        return _wait(_spawn(command, channels, mask), awaited, channels, witness, on_tick)
+        return _wait(_spawn(command, env, channels, mask), awaited, channels, witness, on_tick)
     finally:
         witness.close()
         exited.set()
@@ -119,12 +124,12 @@ def supervise(command: Sequence[str], on_output: Callable[[bytes], None], on_tic
         pump.join()
 
 
-def _spawn(command: Sequence[str], channels: Sequence[_Channel], mask: set[int]) -> int:
+def _spawn(command: Sequence[str], env: Mapping[str, str], channels: Sequence[_Channel], mask: set[int]) -> int:
     actions = [(os.POSIX_SPAWN_DUP2, channel.writer, target) for channel in channels for target in channel.targets]
     ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
     try:
         return os.posix_spawnp(
-            command[0], list(command), os.environ, file_actions=actions, setsigmask=mask, setsigdef=ignored_by_python
+            command[0], list(command), env, file_actions=actions, setsigmask=mask, setsigdef=ignored_by_python
         )
     except OSError as error:
         raise Unstartable(command[0], error) from error

@@ -17,8 +17,8 @@ import msgspec
 from rocm_doctor.environment import process
 from rocm_doctor.in_target.channel import VARIABLE
 
-_PACKAGES = ("in_target", "in_target/kernels", "recipes/trainer")
-_COPY = "_rocm_doctor_task"  # Not our own name: the interpreter may have a rocm_doctor installed.
+_PACKAGES = ("in_target", "in_target/kernels", "in_target/observer", "recipes/trainer")
+COPY = "_rocm_doctor_task"  # Not our own name: the interpreter may have a rocm_doctor installed.
 
 
 class TaskEvent(NamedTuple):
@@ -85,7 +85,8 @@ class TaskRunner:
             return overdue()
 
         with tempfile.TemporaryDirectory(prefix="rocm-doctor-") as scratch:
-            _copy_code(Path(scratch))
+            copy_code(Path(scratch))
+            Path(scratch, "__main__.py").write_text(f"from {COPY}.in_target.task_entry import main\n\nmain()\n")
             (arguments := Path(scratch, "arguments.json")).write_bytes(msgspec.json.encode(task.arguments))
             command = [self.python, *task.launcher, scratch, task.module, str(arguments)]
             listener = Listener(Path(scratch, "side-channel"), task.events, on_event)
@@ -94,10 +95,9 @@ class TaskRunner:
                 return process.run(command, task.timeout, env=env, give_up=give_up, cancel=self.cancel)
 
 
-def _copy_code(scratch: Path) -> None:
+def copy_code(scratch: Path) -> None:
     """From a copy, the child sees nothing else of the doctor, and writes no bytecode into it."""
     for package in _PACKAGES:
-        (copy := scratch / _COPY / package).mkdir(parents=True)
+        (copy := scratch / COPY / package).mkdir(parents=True)
         for module in (Path(__file__).parents[1] / package).glob("*.py"):
             shutil.copyfile(module, copy / module.name)
-    (scratch / "__main__.py").write_text(f"from {_COPY}.in_target.task_entry import main\n\nmain()\n")

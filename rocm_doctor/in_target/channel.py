@@ -19,6 +19,7 @@ from typing import Any
 VARIABLE = "ROCM_DOCTOR_CHANNEL"
 STARTED = time.monotonic()
 _lock = threading.Lock()
+os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))  # It may be held just then.
 
 
 class Stop(Exception):

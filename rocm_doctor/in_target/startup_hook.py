@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any
 
 SETTINGS: "dict[str, Any]" = {}
@@ -78,11 +78,16 @@ def _patch(module: "Any", patches: "Iterable[Any]") -> None:
             sys.stderr.write(f"rocm-doctor: the cure {function} failed ({error!r}). Run: rocm-doctor kernels --apply\n")
 
 
-class _Patcher:
+class Patcher:
     """Lets the other finders find a module, and patches it once it has run."""
 
-    def __init__(self, patches: "list[Any]") -> None:
-        self.patches, self.names, self.finding = patches, {patch[0] for patch in patches}, False
+    def __init__(self, names: "Iterable[str]", patch: "Callable[[Any], None]") -> None:
+        self.names, self.patch, self.finding = set(names), patch, False
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        for name in self.names & sys.modules.keys():
+            self.patch(sys.modules[name])
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
         if name not in self.names or self.finding:
@@ -99,7 +104,7 @@ class _Patcher:
 
             def exec_module(module: "Any") -> None:
                 run(module)
-                _patch(module, self.patches)
+                self.patch(module)
 
             spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
@@ -108,9 +113,7 @@ class _Patcher:
 def patch_on_import(patches: "list[Any]") -> None:
     """Each is a module, a function of cure_patches and its arguments. Nothing is imported for their sake."""
     if patches:
-        sys.meta_path.insert(0, patcher := _Patcher(patches))
-        for name in patcher.names & sys.modules.keys():
-            _patch(sys.modules[name], patches)
+        Patcher((patch[0] for patch in patches), lambda module: _patch(module, patches)).install()
 
 
 def _restart() -> None:

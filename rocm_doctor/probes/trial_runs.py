@@ -1,6 +1,7 @@
 """Make trials in children of the examined interpreter. A crash or a hang is a result, and the others still run."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -54,7 +55,8 @@ class TrialRunner:
     def _patience(self, request: TrialRequest) -> float:
         on_cpu = request.device == "cpu"
         seconds = PATIENCE_SECONDS["cpu" if on_cpu else "cuda"] * (4 if on_cpu and request.kind in HEAVY_KINDS else 1)
-        return min(self.silence, seconds / 3 if request.kind in self._hung else seconds)
+        crowding = max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0))) if on_cpu else 1
+        return min(self.silence, seconds / 3 if request.kind in self._hung else seconds) * crowding
 
     def _in_one_child(
         self, requests: Sequence[TrialRequest], cures: Sequence[Cure], seed: int, until_failure: bool

@@ -52,6 +52,9 @@ def death(record: Record, outcome: Outcome, limit: float, diagnosis: Diagnosis) 
     if failure and failure.kind == "oom":
         message = _("{model} does not fit in memory, even one row at a time.").format(model=record.model_id)
         yield _out_of_memory(record, message, failure.detail, fatal=True)
+    elif failure and failure.kind == "diverged":
+        message = _("After training, the ranks hold different weights: their gradients were not averaged alike.")
+        yield Finding("ranks-diverge", "error", message, layer="torch")
     elif outcome.state == "timeout":
         message = _(
             "The run was stopped after {limit:.0f} s, far past its budget: it hung, or the machine is very slow."

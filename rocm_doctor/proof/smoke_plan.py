@@ -44,6 +44,7 @@ class SmokeOptions(msgspec.Struct, frozen=True, kw_only=True):
     budget: Annotated[int, msgspec.Meta(ge=1)] = DEFAULT_BUDGET
     steps: Annotated[int, msgspec.Meta(ge=3)] | None = None
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    ranks: Annotated[int, msgspec.Meta(ge=1, le=64)] = msgspec.field(default=1, name="gpus")
     output: Path | None = None
 
 
@@ -76,7 +77,7 @@ class PlannedRun(msgspec.Struct, frozen=True, kw_only=True):
 class SmokePlan(msgspec.Struct, frozen=True, kw_only=True):
     options: SmokeOptions
     expected: Expected
-    gpu_mask: str | None  # Leaves one GPU visible.
+    gpu_mask: str | None  # Leaves only the GPUs to train on visible.
     ram_bytes: int | None
     runs: tuple[PlannedRun, ...] = ()
 
@@ -95,7 +96,7 @@ def smoke_command(options: SmokeOptions, case: Case, *more: str) -> str:
     words = []
     for field in msgspec.structs.fields(options):
         if (value := getattr(options, field.name)) != field.default:
-            words += [f"--{field.name}", str(value)]
+            words += [f"--{field.encode_name}", str(value)]
     return case.bare_command("smoke", *words, *more)
 
 
@@ -109,13 +110,19 @@ def _best_gpu(case: Case) -> Device | None:
     return max((gpu for gpu in case.training_gpus if gpu in case.visible_gpus), key=_free_bytes, default=None)
 
 
-def _gpu_mask(case: Case) -> str | None:
+def _gpu_mask(case: Case, count: int) -> str | None:
     """With several GPUs in sight the Trainer would spread over them all, an integrated one included."""
     gpu, env = _best_gpu(case), case.snapshot.env
     if gpu:
-        return str(rocr_visible(case.reachable_gpus, env).index(gpu))
-    first = env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES", "0")).split(",")[0]
-    return None if first.startswith("GPU-") else first  # The snapshot does not keep a serial number.
+        alike = [other for other in case.training_gpus if other in case.visible_gpus and other.gfx == gpu.gfx]
+        if len(alike) < count:
+            message = _("--gpus {count} needs that many GPUs of one kind, and {found} are in sight.")
+            raise InputError(message.format(count=count, found=len(alike)))
+        chosen = sorted(alike, key=_free_bytes, reverse=True)[:count]
+        return ",".join(str(rocr_visible(case.reachable_gpus, env).index(one)) for one in chosen)
+    given = env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))))
+    first = ",".join(given.split(",")[:count])
+    return None if "GPU-" in first else first  # The snapshot does not keep a serial number.
 
 
 def expected_device(report: Report, options: SmokeOptions) -> Expected:
@@ -175,7 +182,7 @@ def shortage(run: PlannedRun, plan: SmokePlan, case: Case, share: float = 1.0) -
     needs, gpu = estimate(run.size, run.precisions[0], four_bit=run.recipe.four_bit), _best_gpu(case)
     on_cpu, to_fetch = plan.expected == "cpu", any(download.kind == "model" for download in run.downloads)
     limits = [
-        (_("RAM"), needs.cpu_ram_bytes if on_cpu else needs.ram_bytes, plan.ram_bytes),
+        (_("RAM"), plan.options.ranks * (needs.cpu_ram_bytes if on_cpu else needs.ram_bytes), plan.ram_bytes),
         (_("VRAM"), needs.vram_bytes, _free_bytes(gpu) if gpu and gpu.memory_bytes and not on_cpu else None),
         (_("disk space"), needs.disk_bytes, case.snapshot.system.model_cache_free_bytes if to_fetch else None),
     ]
@@ -217,7 +224,7 @@ def plan_device(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
     return SmokePlan(
         options=options,
         expected=expected,
-        gpu_mask=None if expected == "cpu" else _gpu_mask(diagnosis.case),
+        gpu_mask=None if expected == "cpu" else _gpu_mask(diagnosis.case, options.ranks),
         ram_bytes=diagnosis.case.snapshot.system.usable_ram_bytes,
     )
 

@@ -90,6 +90,8 @@ def _proven(record: Record) -> str:
     hardware, job = record.observed.hardware, record.job
     model = _("a tiny random model of the Gemma 4 architecture") if job.build_tiny else record.model_id
     device = hardware.name if hardware and hardware.device != "cpu" else _("the CPU")
+    if record.job.ranks > 1:
+        device = _("{device} in {ranks} processes").format(device=device, ranks=record.job.ranks)
     dtype = _("{dtype} with 4-bit weights").format(dtype=job.dtype) if job.four_bit else job.dtype
     if record.scored_only:
         message = _("The adapter in {adapter} passes on the test rows, on top of {model}.")

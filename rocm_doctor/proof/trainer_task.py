@@ -33,8 +33,10 @@ class Trainer:
         """`observed`, of the task's `events` type, gets the latest value of each kind, and then `on_fact` its name."""
 
         def note(event: TaskEvent) -> None:
-            setattr(observed, event.kind, event.value)
-            on_fact(event.kind)
+            # The first rank speaks for all. Once one has failed, the others fail for the lack of it.
+            if getattr(observed, "failure", None) is None if event.kind == "failure" else event.rank == 0:
+                setattr(observed, event.kind, event.value)
+                on_fact(event.kind)
 
         runner = replace(self.runner, env={**DEFAULTS, **self.runner.env, **QUIET})
         return runner.run(replace(task, module=f"recipes.trainer.{task.module}"), note)

@@ -20,6 +20,7 @@ from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import USE_RULES
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
+TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
 
 
 def gpu_variables(record: Record) -> dict[str, str]:
@@ -72,7 +73,10 @@ def run_child(record: Record, diagnosis: Diagnosis, trainer: Trainer) -> None:
     follower, limit = _Follower(record, trainer), 1.5 * record.job.seconds + GRACE_SECONDS
     trainer.on_event(follower.event())
     began = time.monotonic()
-    task = Task("fine_tune", record.job, Observed, limit, OFFLINE | gpu_variables(record))
+    ranks = 1 if record.job.evaluate_only else record.job.ranks
+    launcher = (*TORCHRUN, f"--nproc-per-node={ranks}") if ranks > 1 else ()
+    job = dataclasses.replace(record.job, ranks=ranks)
+    task = Task("fine_tune", job, Observed, limit, OFFLINE | gpu_variables(record), launcher)
     outcome = trainer.run(task, record.observed, follower.on_fact)
     record.seconds += time.monotonic() - began
     with Path(record.job.folder, "output.log").open("a", encoding="utf-8") as log:

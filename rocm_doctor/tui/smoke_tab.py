@@ -18,6 +18,7 @@ from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
 from rocm_doctor.proof.outputs.result_text import gate_lines, measurement_lines, verdict_lines
 from rocm_doctor.proof.progress import PHASES, SmokeProgress
 from rocm_doctor.proof.readiness import sinking_errors
+from rocm_doctor.proof.rehearsal.job_command import words_of
 from rocm_doctor.proof.rows.sources import REGISTRY
 from rocm_doctor.proof.smoke_plan import SmokeOptions, check_inputs
 from rocm_doctor.proof.smoke_result import SmokeResult
@@ -26,6 +27,7 @@ from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.workflows.dialogue import Event
 from rocm_doctor.workflows.heal import heal
 from rocm_doctor.workflows.kernels import kernels
+from rocm_doctor.workflows.rehearse import RehearsalOptions, rehearse
 from rocm_doctor.workflows.smoke import prove
 
 
@@ -44,9 +46,10 @@ class SmokePane(Pane):
         Binding("s", "start", N_("Start")),
         Binding("k", "kernels", N_("Kernels")),
         Binding("d", "rows", N_("Your rows")),
+        Binding("j", "job", N_("Your job")),
         Binding("b", "back", N_("Recipes")),
     ]
-    ACTS_ON_MACHINE = ("start", "heal", "kernels", "rows")
+    ACTS_ON_MACHINE = ("start", "heal", "kernels", "rows", "job")
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,6 +57,7 @@ class SmokePane(Pane):
         self.recipes = {None: default} | {recipe.name: _(recipe.description) for recipe in list_recipes()}
         self.phase = ""
         self.rows = SmokeOptions()
+        self.job = ""
 
     def compose(self) -> ComposeResult:
         with Vertical(id="live", classes="panel") as live:
@@ -70,6 +74,7 @@ class SmokePane(Pane):
             yield button(_("Start"), "start", primary=True)
             yield button(_("Kernels"), "kernels")
             yield button(_("Your rows"), "rows")
+            yield button(_("Your job"), "job")
             yield button(_("Recipes"), "back")
             yield button(_("Cancel"), "cancel")
 
@@ -125,6 +130,17 @@ class SmokePane(Pane):
 
     def action_rows(self) -> None:
         self.start(self._choose_rows)
+
+    def action_job(self) -> None:
+        self.start(self._rehearse)
+
+    async def _rehearse(self) -> None:
+        hint = _("The command that starts your training, or a notebook. It runs for a few steps, and leaves no trace.")
+        if line := await self.prompt(_("Your job"), hint, self.job):
+            self.job, options = line, RehearsalOptions(python=self.diagnosis.report.python)
+            self._begin()
+            self.output.border_title = plain(line)
+            await self.converse(lambda dialogue: rehearse(words_of(line), options, dialogue))
 
     async def _choose_rows(self) -> None:
         hint = _(

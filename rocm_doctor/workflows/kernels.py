@@ -1,8 +1,9 @@
 """`kernels`: try the model's operations, search for cures, and with consent make them hold."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,11 +30,20 @@ from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.undo import recover
 
 
+class JobTrials(NamedTuple):
+    """Those of a rehearsed job, in place of the model's."""
+
+    plan: KernelPlan
+    variables: Mapping[str, str]  # As the job had them.
+    command: str  # That would apply the cures.
+
+
 @dataclass
 class _Experiment:
     case: Case
     options: KernelOptions
     dialogue: Dialogue
+    variables: Mapping[str, str]
 
     @property
     def environment(self) -> Environment:
@@ -50,7 +60,7 @@ class _Experiment:
         return list(cures) if all(cure.torch == self.torch for cure in cures) else []
 
     def runner(self, *, hooked: bool) -> TrialRunner:
-        env = {**DEFAULTS, **os.environ, **(NO_GPU if self.options.device == "cpu" else {})}
+        env = {**DEFAULTS, **os.environ, **self.variables, **(NO_GPU if self.options.device == "cpu" else {})}
         env["ROCM_DOCTOR_CURES"] = "on" if hooked else "off"
         return TrialRunner(TaskRunner(self.case.snapshot.python.executable, env, self.dialogue.cancel))
 
@@ -104,16 +114,20 @@ def kernels(request: Request, options: KernelOptions, dialogue: Dialogue) -> Ker
     return try_and_cure(examine(request, dialogue.cancel), options, dialogue)
 
 
-def try_and_cure(case: Case, options: KernelOptions, dialogue: Dialogue, *, only_needed: bool = False) -> KernelResult:
+def try_and_cure(
+    case: Case, options: KernelOptions, dialogue: Dialogue, *, only_needed: bool = False, job: JobTrials | None = None
+) -> KernelResult:
     """`only_needed` leaves out 4-bit unless the recipe has it, and what would only be faster."""
-    experiment = _Experiment(case, options, dialogue)
+    experiment = _Experiment(case, options, dialogue, job.variables if job else {})
+    applying = job.command if job else experiment.command("--apply", "--yes")
     runner = experiment.runner(hooked=bool(experiment.standing))
-    plan = plan_kernels(case, options, runner, four_bit=case.goal.four_bit or not only_needed)
+    plan = job.plan if job else plan_kernels(case, options, runner, four_bit=case.goal.four_bit or not only_needed)
     dialogue.progress(_("Trying {model}. Trials: {count}…").format(count=len(plan.requests), model=plan.model))
     trials = runner.run(plan.requests).trials
     if all(trial.result == "skipped" for trial in trials):
         raise NothingToTry(_("Nothing could be tried: {reason}").format(reason=trials[0].detail))
-    outdated = [] if experiment.standing or plan.device == "none" else list(case.snapshot.workspace.cures)
+    # A job's few shapes cannot show that an earlier cure is no longer needed.
+    outdated = [] if experiment.standing or plan.device == "none" or job else list(case.snapshot.workspace.cures)
     search = Search(runner, plan.requests, {trial.id: trial for trial in trials}, dialogue.progress)
     while True:  # Until the cures also hold when the hook applies them.
         if plan.device != "none":
@@ -122,7 +136,7 @@ def try_and_cure(case: Case, options: KernelOptions, dialogue: Dialogue, *, only
             unfused = unfused_attention(plan.requests, search, experiment.standing)
             if unfused and not only_needed:
                 search.speed_up(unfused)
-        result = kernel_result(case, plan, trials, search, unfused, experiment.command("--apply", "--yes"))
+        result = kernel_result(case, plan, trials, search, unfused, applying)
         result = replace(result, in_effect=tuple(cure.setting for cure in experiment.standing))
         lifted = tuple(old.setting for old in outdated if all(old.setting != cure.setting for cure in search.cures))
         if not (options.apply and (search.cures or outdated)):

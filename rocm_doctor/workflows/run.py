@@ -3,9 +3,10 @@
 import os
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.lines import Line
 from rocm_doctor.diagnosis.logs.causes import Explanation, explain_scan
 from rocm_doctor.diagnosis.logs.deaths import MemoryWatch, death_clues, fatal_signal, shell_wording
 from rocm_doctor.diagnosis.logs.scanner import Scanner
@@ -13,20 +14,30 @@ from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
 from rocm_doctor.environment.supervisor import supervise
 
 
-def run_and_explain(command: Sequence[str], python: str | None, log_only: bool) -> tuple[int, Explanation | None]:
-    """Its return code, with no explanation when it succeeded or was stopped on purpose."""
+def run_and_explain(
+    command: Sequence[str], python: str | None, log_only: bool, on_lines: Callable[[list[Line]], None] | None = None
+) -> tuple[int, Explanation | None]:
+    """Its return code, with no explanation when it succeeded or was stopped on purpose.
+
+    With `on_lines` its training is watched, and that gets what is found.
+    """
     scanner, watch = Scanner(), MemoryWatch()
-    ending = supervise(command, scanner.feed, watch.sample)
+    if on_lines:
+        from rocm_doctor.proof.rehearsal.watching import watched
+
+        ending = watched(command, scanner.feed, watch.sample, on_lines)
+    else:
+        ending = supervise(command, scanner.feed, watch.sample)
     code = ending.returncode
     if not code or ending.interrupted or fatal_signal(code) in (signal.SIGINT, signal.SIGPIPE):
         return code, None
     observed = death_clues(code, watch)
     scanner.feed(shell_wording(code))
-    diagnosis = None if log_only else _examine(python or interpreter_of(command[0]))
+    diagnosis = None if log_only else examine_if_possible(python or interpreter_of(command[0]))
     return code, explain_scan(scanner.finish(), diagnosis, observed)
 
 
-def _examine(python: str | None) -> Diagnosis | None:
+def examine_if_possible(python: str | None) -> Diagnosis | None:
     """A broken interpreter must cost neither the explanation nor the command's status."""
     try:
         return diagnose(Request(python=python, static=True))

@@ -419,6 +419,7 @@ FIRST_CAUSES = {
         raised("ValueError: Asking to pad but the tokenizer does not have a padding token."),
         raised("ValueError: Please specify `target_modules` or `target_parameters`in `peft_config`"),
         raised("ValueError: Cannot use chat template functions because tokenizer.chat_template is not set"),
+        raised("KeyError: \"The `metric_for_best_model` training argument is set to 'eval_f1', which is not found"),
         raised("ValueError: num_samples should be a positive integer value, but got num_samples=0"),
         raised("ValueError: Unrecognized configuration class <class 'Gemma4Config'> for this kind of AutoModel: A."),
         raised("TypeError: Gemma4ForConditionalGeneration.__init__() got an unexpected keyword argument 'use_cache'"),

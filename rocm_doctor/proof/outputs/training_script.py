@@ -49,7 +49,7 @@ def training_script(record: Record) -> str:
         "labelled": bool(job.labels),
         "shortest": job.shortest,
         "machine": zlib.crc32(platform.node().encode()),
-        "mask": gpu_variables(record),
+        "mask": {name: gpus.split(",")[0] for name, gpus in gpu_variables(record).items()},
         "rank": job.rank,
         "alpha": job.alpha,
         "dropout": job.dropout,
@@ -59,7 +59,7 @@ def training_script(record: Record) -> str:
         "seed": job.seed,
         "steps": observed.trained.steps,
         "batch": observed.settings.batch,
-        "accumulation": observed.settings.accumulation,
+        "accumulation": observed.settings.accumulation * job.ranks,  # It runs on one GPU.
         "checkpointing": observed.settings.checkpointing,
     }
     renamed = numbers(observed.versions["transformers"]) >= (5, 23)

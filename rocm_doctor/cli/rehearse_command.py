@@ -1,0 +1,41 @@
+from typing import Any
+
+import click
+
+from rocm_doctor.cli import options
+from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli.terminal import deliver, terminal
+from rocm_doctor.workflows.option_values import gathered
+
+_POSITIVE = click.IntRange(min=1)
+
+
+@click.command(
+    cls=TranslatedCommand,
+    context_settings={"allow_interspersed_args": False},
+    epilog="rocm-doctor rehearse -- python train.py",
+)
+@click.option("--to-end", is_flag=True, help="Let the job go on to what follows training, such as saving and merging.")
+@click.option("--steps", type=_POSITIVE, metavar="N", help="Make this many steps. Default: 6 to 60, by their speed.")
+@click.option(
+    "--time-limit", type=_POSITIVE, default=1200, metavar="SECONDS", help="Give up after this. Default: 1200."
+)
+@click.option(
+    "--patience", type=_POSITIVE, default=45, metavar="SECONDS", help="Call a pause this long a hang. Default: 45."
+)
+@click.option("--python", metavar="PATH", help="The environment to run it in. Default: the active one.")
+@click.option("--apply", is_flag=True, help="Make the cures hold for every Python of the environment.")
+@options.yes_option
+@options.allow_system_option
+@options.json_option
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def rehearse(as_json: bool, command: tuple[str, ...], **given: Any) -> int:
+    """Run your own training job for a few steps, judge it, and forecast the whole run.
+
+    COMMAND is what you would type, or a notebook. What it writes is thrown away, and nothing is uploaded.
+    """
+    from rocm_doctor.workflows import rehearse as workflow
+
+    result = workflow.rehearse(command, gathered(workflow.RehearsalOptions, given), terminal(given))
+    deliver(result, as_json)
+    return int(not result.passed)

@@ -1,0 +1,199 @@
+"""What was observed of a user's own training job. `in_target/observer/` sends it, and `rules/runs/` judges it."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from rocm_doctor.core.facts.token_row import SpecialTokens, TokenRow
+
+KEPT = 160  # Of each kind of event that recurs, for each rank.
+
+Sign = Literal[
+    "optimizer-made",
+    "loss-detached",  # No weight that requires a gradient leads to it.
+    "never-steps",
+    "steps-skipped",  # By a loss scaler, every time.
+    "reentrant",
+    "reentrant-unconnected",  # None of the checkpoint's inputs requires a gradient.
+    "ranks-apart-by-design",
+    "loader-cut",
+    "stopped-by-cut",  # The job did not expect its loader to end.
+    "raised",
+    "finished",
+]
+
+
+class TrainingProcess(msgspec.Struct, frozen=True):
+    python: str
+    world: int = 1
+    local: int = 1  # The ranks on this node.
+    variables: dict[str, str] = {}
+
+
+class TrainedModel(msgspec.Struct, frozen=True):
+    name: str
+    kind: str = ""
+    device: str = "cpu"
+    half: bool = False
+    shares_keys: bool = False
+    sharded: bool = False
+    trainable: int = 0
+    first_trainable: list[str] = []
+
+
+class Batch(msgspec.Struct, frozen=True):
+    step: int
+    loss: float
+    rows: list[TokenRow] = []
+    labels_from: Literal["model", "loss", "batch"] = "model"  # In the batch, they may follow a rule of the job's own.
+    digest: str = ""
+    forced: bool = False  # It may hold the longest row, and so is no fair sample.
+    not_finite_in: str = ""
+
+
+class Update(msgspec.Struct, frozen=True):
+    step: int
+    optimizer: str
+    rate: float
+    full_rate: float  # After any warm-up.
+    with_gradient: int
+    unreached: list[str] = []  # In the optimizer, with no gradient at all.
+    outside: list[str] = []  # With a gradient, in no group of this optimizer.
+    piled: bool = False
+    moved: bool | None = None
+    bad_gradient: list[str] = []
+    bad_weight: list[str] = []
+    dtype: str = ""
+    before: list[float] = []  # A fingerprint of the weights.
+    after: list[float] = []
+
+
+class StepTiming(msgspec.Struct, frozen=True):
+    seconds: float
+    data: float = 0
+    forward: float = 0
+    backward: float = 0
+    optimizer: float = 0
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    steps: int
+    evaluations: int = 0
+    checkpoints: int | None = None  # None: a plain loop, which does not say.
+    kept: int | None = None
+    folder: str = ""
+    trainer: str = ""  # The package of its class.
+    settings: dict[str, int] = {}
+
+
+class Checkpoint(msgspec.Struct, frozen=True):
+    seconds: float
+    bytes: int
+
+
+class Pulse(msgspec.Struct, frozen=True):
+    calls: int
+    ram_bytes: int
+    vram_bytes: int | None = None
+    vram_needed: int | None = None  # Without what the allocator only keeps in reserve.
+    vram_total: int | None = None
+
+
+class SourceLine(msgspec.Struct, frozen=True):
+    purpose: str
+    file: str
+    number: int
+    text: str
+
+
+class Span(msgspec.Struct, frozen=True):
+    text: str
+    trained: bool
+
+
+class UsedShape(msgspec.Struct, frozen=True):
+    operation: Literal["attention", "projection"]
+    dtype: str
+    device: str
+    sizes: dict[str, Any]
+
+
+class RowSearch(msgspec.Struct, frozen=True):
+    rows: int
+    searched: int
+
+
+class JobEvents(msgspec.Struct):
+    present: int  # The id of a process that has imported torch.
+    began: TrainingProcess
+    model: TrainedModel
+    special_tokens: SpecialTokens
+    schedule: Schedule
+    search: RowSearch
+    example: list[Span]
+    pulse: Pulse
+    batch: Batch
+    update: Update
+    timing: StepTiming
+    evaluation: float  # Seconds, for the whole of it.
+    checkpoint: Checkpoint
+    line: SourceLine
+    shape: UsedShape
+    sign: Sign
+    withheld: str
+    unseen: str
+
+
+@dataclass
+class JobRecord:
+    events: dict[str, dict[int, deque[Any]]] = field(default_factory=lambda: defaultdict(dict))  # By kind, by rank.
+    over: bool = False  # A watched job is also judged while it runs.
+    stacks: list[str] = field(default_factory=list)  # Of each process, where it was stopped.
+    still_seconds: float | None = None  # For how long nothing had moved by then.
+    startup_seconds: float = 0  # Up to the first backward pass.
+    ram_total: int | None = None
+    ram_least_free: int | None = None
+    disk_free: int | None = None  # Where the checkpoints go.
+
+    def add(self, rank: int, kind: str, value: Any) -> None:
+        self.events[kind].setdefault(rank, deque(maxlen=None if kind in ("shape", "present") else KEPT)).append(value)
+
+    def all(self, kind: str) -> list[Any]:
+        return [value for _rank, values in sorted(self.events[kind].items()) for value in values]
+
+    def last(self, kind: str) -> Any:
+        """That of the lowest rank, or None."""
+        return self.events[kind][min(self.events[kind])][-1] if self.events[kind] else None
+
+    def ranks_with(self, sign: Sign) -> list[int]:
+        return [rank for rank, signs in self.events["sign"].items() if sign in signs]
+
+    def line(self, *purposes: str) -> SourceLine | None:
+        lines = {line.purpose: line for line in self.all("line")[::-1]}
+        return next((lines[purpose] for purpose in purposes if purpose in lines), None)
+
+    @property
+    def batches(self) -> list[Batch]:
+        return self.all("batch")
+
+    @property
+    def updates(self) -> list[Update]:
+        return self.all("update")
+
+    @property
+    def model(self) -> TrainedModel:
+        return self.last("model") or TrainedModel("")
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self.last("schedule")  # type: ignore[no-any-return]
+
+    @property
+    def trainer(self) -> str:
+        return self.schedule.trainer if self.schedule else ""
+
+    @property
+    def steps(self) -> int:
+        return max((update.step for update in self.updates), default=0)

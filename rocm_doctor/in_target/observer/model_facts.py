@@ -1,0 +1,97 @@
+"""What kind of model is trained, and what its tokenizer's special tokens mean."""
+
+from __future__ import annotations
+
+import functools
+import re
+import weakref
+from typing import Any
+
+from .job_state import job
+from .patching import before, guarded, note_line, tell
+
+_CAUSAL = re.compile("ForCausalLM|LMHeadModel|ForConditionalGeneration")
+_SHARDED = re.compile("FullySharded|FSDP|DeepSpeed|Pipeline|Megatron|Parallel(Linear|Embedding)")
+_tokenizers: list[Any] = []
+
+
+@functools.lru_cache(None)
+def language_model() -> Any:
+    """The one of transformers, under whatever wraps it."""
+    modules = (m for m in job.model.modules() if hasattr(type(m), "config_class") and hasattr(m, "config"))
+    return next(modules, None)
+
+
+@functools.lru_cache(None)
+def is_causal() -> bool:
+    model = language_model()
+    generates = any(_CAUSAL.search(kind.__name__) for kind in type(model).__mro__)
+    return generates and not getattr(model.config, "is_encoder_decoder", False)
+
+
+@functools.lru_cache(None)
+def tokenizer() -> Any:
+    """None where several differ, as a teacher's and a student's may."""
+    given = getattr(job.trainer, "processing_class", None)
+    given = getattr(given, "tokenizer", given)
+    if hasattr(given, "eos_token_id"):
+        return given
+    alive = [found for found in (reference() for reference in _tokenizers) if found is not None]
+    return alive[0] if len({(len(found), found.eos_token_id) for found in alive}) == 1 else None
+
+
+def _chat(words: Any) -> str:
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    try:
+        return str(words.apply_chat_template(turns, tokenize=False))
+    except Exception:  # It has no template, or one that wants more.
+        return ""
+
+
+@guarded
+def _report_special_tokens(model: Any, words: Any) -> None:
+    """Nothing is encoded here, which would change the tokenizer's settings under the job."""
+    stops = {words.eos_token_id}
+    for config in (getattr(model, "generation_config", None), model.config):
+        named = getattr(config, "eos_token_id", None)
+        stops.update(named if isinstance(named, (list, tuple)) else [named])
+    first, chat = words.bos_token, _chat(words)
+    processor = getattr(getattr(words, "backend_tokenizer", None), "post_processor", None)
+    added = getattr(words, "add_bos_token", False) or (first and processor and first in str(processor))
+    special = {
+        "bos": words.bos_token_id,
+        "pad": words.pad_token_id,
+        "stops": sorted(stops - {None}),
+        "special": sorted(number for number, token in words.added_tokens_decoder.items() if token.special),
+        "bos_expected": bool(first and (added or (chat.startswith(first) and chat.count(first) == 1))),
+        "bos_recurs": bool(first and (chat.count(first) > 1 or words.bos_token_id in stops)),
+    }
+    tell(special_tokens=special)
+
+
+@guarded
+def report() -> None:
+    model, weights = language_model(), list(job.model.parameters())
+    config = getattr(model, "config", None)
+    trainable = [name for name, weight in job.model.named_parameters() if weight.requires_grad]
+    sharded = any(type(weight).__name__ == "DTensor" or hasattr(weight, "ds_id") for weight in weights)
+    facts = {
+        "name": getattr(config, "_name_or_path", "") or type(job.model).__name__,
+        "kind": getattr(config, "model_type", ""),
+        "device": weights[0].device.type,
+        "half": any("float16" in str(weight.dtype) for weight in weights),
+        "shares_keys": bool(getattr(getattr(config, "text_config", config), "num_kv_shared_layers", 0)),
+        "sharded": sharded or any(_SHARDED.search(type(module).__name__) for module in job.model.modules()),
+        "trainable": len(trainable),
+        "first_trainable": trainable[:1],
+    }
+    tell(model=facts)
+    if is_causal() and tokenizer() is not None:
+        _report_special_tokens(model, tokenizer())
+
+
+def follow_tokenizers(module: Any) -> None:
+    kind = module.PreTrainedTokenizerBase
+    before(kind, "__init__", lambda made, /, *args, **kwargs: _tokenizers.append(weakref.ref(made)))
+    if job.rehearsing:
+        before(kind, "__call__", lambda *args, **kwargs: note_line("tokenize"))

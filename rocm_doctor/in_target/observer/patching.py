@@ -1,0 +1,102 @@
+"""Reach into the job's libraries in such a way that a fault of ours never becomes the job's."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import linecache
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from .. import channel
+
+_OURS = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY_MARKS = ("site-packages", "dist-packages", os.path.dirname(os.__file__), "<", _OURS)
+_told: set[str] = set()
+
+
+class _Own(threading.local):
+    """The time that observing takes, which is no part of the job's."""
+
+    seconds = 0.0
+    busy = False
+
+
+own = _Own()
+
+
+def clock() -> float:
+    return time.perf_counter() - own.seconds
+
+
+def tell(**events: Any) -> None:
+    with contextlib.suppress(OSError, KeyError):  # A watched job goes on when the doctor is gone.
+        channel.send(**events)
+
+
+def tell_once(kind: str, value: Any, key: str = "") -> None:
+    if (name := f"{kind} {key or value}") not in _told:
+        _told.add(name)
+        tell(**{kind: value})
+
+
+def guarded(observe: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives None where it fails, and says what went unseen."""
+
+    @functools.wraps(observe)
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        began, nested, own.busy = time.perf_counter(), own.busy, True
+        try:
+            return observe(*args, **kwargs)
+        except Exception as error:
+            tell_once("unseen", f"{observe.__name__}: {error!r}"[:300], observe.__name__)
+            return None
+        finally:
+            own.busy = nested
+            own.seconds += 0 if nested else time.perf_counter() - began
+
+    return attempt
+
+
+def around(owner: Any, name: str, call: Callable[..., Any]) -> None:
+    """`call` gets the original, then its arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return call(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
+def before(owner: Any, name: str, observe: Callable[..., Any]) -> None:
+    observe = guarded(observe)
+
+    def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        observe(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    around(owner, name, call)
+
+
+def users_frames() -> Iterator[FrameType]:
+    """Innermost first. A console script, such as llamafactory-cli, is not the user's."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        file = frame.f_code.co_filename
+        if not any(mark in file for mark in _LIBRARY_MARKS) and os.path.basename(os.path.dirname(file)) != "bin":
+            yield frame
+        frame = frame.f_back
+
+
+def note_line(purpose: str) -> None:
+    """The first line of the user's own that serves this purpose."""
+    if f"line {purpose}" not in _told and (frame := next(users_frames(), None)):
+        file, number = frame.f_code.co_filename, frame.f_lineno
+        text = linecache.getline(file, number).strip()
+        tell_once("line", {"purpose": purpose, "file": file, "number": number, "text": text}, purpose)

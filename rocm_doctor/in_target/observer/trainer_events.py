@@ -1,0 +1,117 @@
+"""transformers' Trainer and all that build on it: read its plan, and bring its evaluation and checkpoint forward."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import Any
+
+from . import batch_feed
+from .job_state import job
+from .patching import around, clock, guarded, note_line, tell, tell_once
+
+_SETTINGS = ("max_length", "max_seq_length", "packing", "dataloader_num_workers", "per_device_train_batch_size")
+MOST_SKIPPED_STEPS = 30  # A loss scaler halves its scale at each, so by then it has tried them all.
+
+
+class _Events:
+    since = 0.0
+    steps = 0
+
+
+def _strategy(args: Any, what: str) -> str:
+    strategy = getattr(args, f"{what}_strategy", None) or getattr(args, "evaluation_strategy", "no")
+    return str(getattr(strategy, "value", strategy))
+
+
+def _times(args: Any, state: Any, what: str) -> int:
+    strategy, left = _strategy(args, what), state.max_steps - state.global_step
+    if strategy == "steps":
+        every = getattr(state, f"{what}_steps")
+        return math.ceil(float(left / every)) if every else 0
+    if strategy == "epoch":
+        return math.ceil(float(state.num_train_epochs * left / max(state.max_steps, 1)))
+    return _times(args, state, "eval") if strategy == "best" else 0
+
+
+def _report_schedule(args: Any, state: Any) -> None:
+    settings = {name: getattr(args, name, None) for name in _SETTINGS}
+    schedule = {
+        "steps": state.max_steps - state.global_step,
+        "evaluations": _times(args, state, "eval"),
+        "checkpoints": _times(args, state, "save"),
+        "kept": args.save_total_limit or None,
+        "folder": os.path.abspath(args.output_dir),
+        "trainer": type(job.trainer).__module__.partition(".")[0],
+        "settings": {name: int(value) for name, value in settings.items() if isinstance(value, int)},
+    }
+    tell(schedule=schedule)
+
+
+def _folder_bytes(folder: str) -> int:
+    return sum(os.path.getsize(os.path.join(at, name)) for at, _, names in os.walk(folder) for name in names)
+
+
+def _end_early(args: Any, state: Any, control: Any) -> None:
+    _Events.steps += 1
+    if _Events.steps - job.steps >= MOST_SKIPPED_STEPS:
+        tell_once("sign", "steps-skipped")
+    elif not job.enough:
+        return
+    control.should_log = control.should_training_stop = True
+    # Those of an epoch's end follow by themselves.
+    control.should_evaluate |= _strategy(args, "eval") == "steps"
+    control.should_save |= _strategy(args, "save") == "steps"
+
+
+@guarded
+def _after_event(event: str, args: Any, state: Any, control: Any) -> None:
+    if event == "on_train_begin":
+        _report_schedule(args, state)
+    elif event == "on_step_end" and job.rehearsing:
+        _end_early(args, state, control)
+    elif event == "on_evaluate":
+        tell(evaluation=(clock() - _Events.since) * batch_feed.shorten_evaluation(False))
+    elif event == "on_save":
+        folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
+        tell(checkpoint={"seconds": clock() - _Events.since, "bytes": _folder_bytes(folder)})
+    if job.rehearsing and event in ("on_step_end", "on_epoch_end"):
+        # Metrics may need every row, and what they gather may be what fills the memory.
+        batch_feed.shorten_evaluation(control.should_evaluate and job.trainer.compute_metrics is None)
+    job.interrupted |= event in ("on_evaluate", "on_save")
+    _Events.since = clock()
+
+
+def _call_event(original: Any, handler: Any, event: str, args: Any, state: Any, control: Any, **kwargs: Any) -> Any:
+    control = original(handler, event, args, state, control, **kwargs)
+    if job.trainer and event in ("on_train_begin", "on_step_end", "on_epoch_end", "on_evaluate", "on_save"):
+        _after_event(event, args, state, control)
+    return control
+
+
+@guarded
+def _drop_trackers(trainer: Any) -> None:
+    for callback in list(trainer.callback_handler.callbacks):
+        home = type(callback).__module__
+        if home.endswith("integration_utils") or home.startswith(("swanlab", "wandb", "trackio")):
+            trainer.callback_handler.callbacks.remove(callback)
+            tell_once("withheld", type(callback).__name__)
+
+
+def _train(original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    guarded(note_line)("train")
+    if job.rehearsing:
+        _drop_trackers(trainer)
+    job.trainer = trainer
+    try:
+        result = original(trainer, *args, **kwargs)
+    finally:
+        job.trainer = None
+    if job.rehearsing and job.passes and not job.settings["to_end"]:
+        job.finish()
+    return result
+
+
+def follow(module: Any) -> None:
+    around(module.Trainer, "train", _train)
+    around(module.CallbackHandler, "call_event", _call_event)

@@ -1,0 +1,60 @@
+"""The command to run for what the user gave: a command, a script or a notebook."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.diagnosis.files.ipynb import MOST_NOTEBOOK_BYTES, read_cells
+from rocm_doctor.environment.host import Host
+from rocm_doctor.environment.target import find_target
+from rocm_doctor.environment.tasks import COPY
+
+
+def words_of(line: str) -> list[str]:
+    """Variables, pipes and the like need a shell."""
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise InputError(f"{line}: {error}") from error
+    return ["bash", "-o", "pipefail", "-c", line] if re.search(r"[|&;<>$`*~]|^\s*\w+=", line) else words
+
+
+def job_command(words: Sequence[str], python: str | None, scratch: Path) -> list[str]:
+    if not words:
+        raise InputError(_("Give the command that starts your job, such as: python train.py"))
+    program, *rest = words
+    if program.endswith(".ipynb"):
+        return [_interpreter(python), "-m", f"{COPY}.in_target.observer.notebook_cells", _cells(program, scratch)]
+    if program.endswith(".py") and os.path.isfile(program) and not shutil.which(program):
+        return [_interpreter(python), *words]
+    if not shutil.which(program, path=search_path(python)):
+        raise InputError(_("There is no program called {program}.").format(program=program))
+    if os.path.basename(program).startswith("python") and rest and re.fullmatch("-[a-zA-Z]*[IES][a-zA-Z]*", rest[0]):
+        raise InputError(_("Python cannot be observed under {flag}. Leave that out.").format(flag=rest[0]))
+    return list(words)
+
+
+def search_path(python: str | None) -> str:
+    path = os.environ.get("PATH", os.defpath)
+    return os.path.dirname(_interpreter(python)) + os.pathsep + path if python else path
+
+
+def _interpreter(given: str | None) -> str:
+    return find_target(Host(os.environ), given)[0]
+
+
+def _cells(name: str, scratch: Path) -> str:
+    try:
+        with open(name, "rb") as file:
+            cells = read_cells(file.read(MOST_NOTEBOOK_BYTES + 1), name)
+    except OSError as error:
+        raise InputError(_("Cannot read {path}: {error}").format(path=name, error=error.strerror)) from error
+    code = {number: cell.text for number, cell in enumerate(cells, 1) if cell.cell_type == "code"}
+    (listing := scratch / "cells.json").write_text(json.dumps({"notebook": name, "cells": code}))
+    return str(listing)

@@ -1,0 +1,66 @@
+"""Why a rehearsal did not reach its end: the job's crash, or something that leaves the question open."""
+
+import re
+from collections.abc import Iterator
+
+from rocm_doctor.core.facts.job_record import JobRecord
+from rocm_doctor.core.findings import Finding, Location
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import last_line
+from rocm_doctor.diagnosis.finding_pages import pages
+from rocm_doctor.diagnosis.logs.causes import Explanation
+from rocm_doctor.proof.rehearsal.job_monitor import End
+from rocm_doctor.rules.base import manual
+
+INCOMPLETE, CRASHED = "rehearsal-incomplete", "job-crashed"
+_FRAME = re.compile(r'File "((?!.*(?:-packages/|/lib/python|_rocm_doctor_task|/bin/))[^"<]+)", line (\d+).*\n.*?  (.*)')
+_FENCED = re.compile(r"^.*(Permission denied|os error 13|Invalid cross-device link).*$", re.MULTILINE)
+_SCRATCH_FULL = re.compile(r"^.*No space left on device.*$", re.MULTILINE)
+
+
+def incomplete(message: str, advice: str, *evidence: str) -> Finding:
+    return Finding(INCOMPLETE, "error", message, evidence, manual(advice), "system")
+
+
+def crash_findings(explanation: Explanation, log: str, ending: str, record: JobRecord, fenced: bool) -> list[Finding]:
+    tail = log[-4000:]
+    if full := _SCRATCH_FULL.search(tail):
+        message = _("The job ran out of disk, and a rehearsal writes to the temporary folder.")
+        return [incomplete(message, _("Set TMPDIR to a folder with room for a checkpoint."), full[0][:300])]
+    if fenced and not explanation.faults and (refused := _FENCED.search(tail)):
+        message = _("The job was refused a file, perhaps because a rehearsal lets it change none of yours.")
+        advice = _("If it was writing, give it a path that is relative to the working folder.")
+        return [incomplete(message, advice, refused[0][:300])]
+    when = _("The job died after {steps} steps.").format(steps=record.steps)
+    when = when if record.steps else _("The job died before its first step.")
+    frames = _FRAME.findall(log)[-1:]
+    place = [_("{file}, line {line}").format(file=file, line=line) + f": {text.strip()}" for file, line, text in frames]
+    location = next((Location(file, int(line)) for file, line, _text in frames), None)
+    if cause := next(iter(explanation.faults), None):
+        others = [other.id for other in explanation.faults[1:] if cause.certainty != "certain"]
+        evidence = (cause.line[:400], *place, *[_("Less likely: {ids}").format(ids=", ".join(others))] * bool(others))
+        fix, layer = cause.fix or manual(cause.repair), pages()[cause.id].layer
+        return [Finding(cause.id, "error", f"{when} {cause.message}", evidence, fix, layer, location)]
+    evidence = tuple(filter(None, ((explanation.unexplained or last_line(log))[:400], *place)))
+    fix = manual(_(pages()[CRASHED].repair))
+    return [Finding(CRASHED, "error", f"{when} {ending}", evidence, fix, "libraries", location)]
+
+
+def open_questions(record: JobRecord, end: End, limit: float) -> Iterator[Finding]:
+    """For a job that did not crash."""
+    if end == "unobserved":
+        message = _("A process of the job loaded torch without the observer, so it was stopped.")
+        yield incomplete(message, _("Add to PYTHONPATH instead of replacing it, and leave out Python's -I, -E and -S."))
+    elif end == "out-of-time":
+        message = _("The rehearsal reached its limit of {seconds:.0f} s after {steps} steps.")
+        advice = _("Raise --time-limit, or ask for fewer --steps.")
+        yield incomplete(message.format(seconds=limit, steps=record.steps), advice, *record.stacks)
+    elif not record.events["began"]:
+        message = _("The command ran no backward pass of torch here, so there was no training to judge.")
+        yield incomplete(message, _("Give the command that trains, in the foreground and on this machine."))
+    elif not record.steps:
+        message = _("The job made no step of a torch optimizer, so its learning could not be observed.")
+        yield incomplete(message, _("Call optimizer.step() after backward()."))
+    elif unseen := record.all("unseen"):
+        message = _("A part of the observer failed on this job, so something may have been missed.")
+        yield incomplete(message, _("This is a bug in rocm-doctor, not in your environment."), *dict.fromkeys(unseen))

@@ -1,0 +1,153 @@
+"""Follow a rehearsed job from outside, and decide when it is over."""
+
+import contextlib
+import os
+import re
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from rocm_doctor.core.i18n import _
+from rocm_doctor.diagnosis.logs.deaths import MemoryWatch
+from rocm_doctor.environment.process import KEPT_BYTES
+from rocm_doctor.proof.rehearsal.observing import Observation
+
+End = Literal["finished", "exited", "hung", "out-of-time", "unobserved"]
+STACK_SIGNAL = signal.SIGRTMIN + 7
+LOOK_SECONDS = 1.0
+IDLE_SHARE = 0.15  # Of a core. A launcher that polls its workers stays below it.
+MOVED_BYTES = 1 << 20
+BUSY_FACTOR = 6  # A collective on a GPU spins, but so does a compiler.
+STARTING_FACTOR = 3  # A server may be slow to answer.
+BRIEF_SECONDS = 10  # A helper, such as a compiler's, may have torch for a moment.
+UNANNOUNCED_SECONDS = 180  # From loading torch's library to the end of its import.
+AFTER_THE_EPOCH_SECONDS = 60
+_FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
+_LIBRARY = re.compile(r"-packages/|/lib/python|^<|/bin/[^/]+$")
+
+
+class JobMonitor:
+    def __init__(self, observation: Observation, patience: float, time_limit: float, to_end: bool) -> None:
+        self.observation, self.record = observation, observation.record
+        self.patience, self.time_limit, self.to_end = patience, time_limit, to_end
+        self.output, self.memory = b"", MemoryWatch()
+        self.began = self._moved = self._worked = self._looked = time.monotonic()
+        self._counts: object = None
+        self._bytes = 0
+        self._cpu = 0.0
+        self._unannounced: dict[int, float] = {}
+        self._epoch_cut: float | None = None
+        (observation.scratch / "stacks").mkdir()
+
+    def follow(self, keeper: "subprocess.Popen[bytes]", on_tick: Callable[[], None]) -> End:
+        while True:
+            exited = keeper.poll() is not None
+            self._read(keeper)
+            self.observation.listener.poll()
+            on_tick()
+            began = self.record.last("began")
+            if began and not self.record.startup_seconds:
+                self.record.startup_seconds = time.monotonic() - self.began
+            if began and len(self.record.ranks_with("finished")) >= began.local:
+                time.sleep(LOOK_SECONDS * (began.world > began.local))  # The other nodes still read our store.
+                return "finished"
+            if exited:
+                return "exited"
+            if time.monotonic() - self._looked > LOOK_SECONDS and (end := self._look(keeper.pid)):
+                self.record.stacks = self._stacks(keeper.pid) if end != "finished" else []
+                return end
+
+    def _read(self, keeper: "subprocess.Popen[bytes]") -> None:
+        assert keeper.stdout
+        until = time.monotonic() + 0.2
+        while (left := until - time.monotonic()) > 0 and select.select([keeper.stdout], [], [], left)[0]:
+            if not (chunk := os.read(keeper.stdout.fileno(), 1 << 20)):
+                time.sleep(0.02)
+                break
+            self.output = (self.output + chunk)[-KEPT_BYTES:]
+
+    def _look(self, keeper: int) -> End | None:
+        now, record, moved, cpu = time.monotonic(), self.record, 0, 0.0
+        for process in _descendants(keeper):
+            with contextlib.suppress(psutil.Error, OSError, AttributeError):
+                cpu += sum(process.cpu_times()[:2])
+                self._note_memory(process.pid)
+                if self._is_unobserved(process, now):
+                    return "unobserved"
+                counters = process.io_counters()
+                moved += counters.read_chars + counters.write_chars + counters.read_bytes
+        counts = [pulses[-1].calls for pulses in record.events["pulse"].values()], len(record.all("sign"))
+        if counts != self._counts or abs(moved - self._bytes) > MOVED_BYTES:
+            self._counts, self._bytes, self._moved = counts, moved, now
+        if abs(cpu - self._cpu) > IDLE_SHARE * (now - self._looked):
+            self._worked = now
+        self._cpu, self._looked = cpu, now
+        if self._stands_still(now):
+            record.still_seconds = now - self._moved
+            return "hung"
+        if record.ranks_with("loader-cut") and not (record.trainer or self.to_end):
+            self._epoch_cut = self._epoch_cut or now
+            if now - self._epoch_cut > AFTER_THE_EPOCH_SECONDS and now - self._moved < 3 * LOOK_SECONDS:
+                return "finished"
+        return "out-of-time" if now - self.began > self.time_limit else None
+
+    def _stands_still(self, now: float) -> bool:
+        idle, steps = now - max(self._moved, self._worked), self.record.steps
+        if not self.record.events["began"]:
+            return idle > STARTING_FACTOR * self.patience
+        slowest = max((timing.seconds for timing in self.record.all("timing")), default=0)
+        patience = max(self.patience, 5 * slowest)
+        return idle > patience or (steps > 1 and now - self._moved > BUSY_FACTOR * patience)
+
+    def _note_memory(self, pid: int) -> None:
+        if pid in self.record.all("present"):
+            self.memory.sample(pid)
+            if self.memory.room:
+                free, self.record.ram_total = self.memory.room
+                self.record.ram_least_free = min(free, self.record.ram_least_free or free)
+
+    def _is_unobserved(self, process: psutil.Process, now: float) -> bool:
+        """A process that has torch without the observer would train on for hours."""
+        if self.record.events["began"] or (announced := set(self.record.all("present"))) & {process.pid}:
+            return False
+        if process.ppid() in announced and process.cmdline() == psutil.Process(process.ppid()).cmdline():
+            return False  # A fork.
+        if b"libtorch" not in Path(f"/proc/{process.pid}/maps").read_bytes():
+            return False
+        skips_it = {"-I", "-E", "-S"} & set(process.cmdline()[1:3])
+        lacks_it = str(self.observation.scratch / "code") not in process.environ().get("PYTHONPATH", "")
+        since = self._unannounced.setdefault(process.pid, now)
+        return now - since > (BRIEF_SECONDS if skips_it or lacks_it else UNANNOUNCED_SECONDS)
+
+    def _stacks(self, keeper: int) -> list[str]:
+        """For each process of a rank: the user's innermost line, and the call that it waits in."""
+        alive = {process.pid: process for process in _descendants(keeper)}
+        files = {
+            file: tuple(map(int, file.name.split("-"))) for file in (self.observation.scratch / "stacks").iterdir()
+        }
+        asked = sorted((rank, pid, file) for file, (rank, pid) in files.items() if pid in alive)
+        for _rank, pid, _file in asked:
+            with contextlib.suppress(psutil.Error):
+                alive[pid].send_signal(STACK_SIGNAL)
+        time.sleep(0.5)
+        described = []
+        for rank, _pid, file in asked:
+            frames = [f for f in _FRAME.findall(file.read_text(errors="replace")) if "_rocm_doctor_task" not in f[0]]
+            own = [frame for frame in frames if not _LIBRARY.search(frame[0])]
+            if frames and (own or not any("distributed/launcher" in frame[0] for frame in frames)):
+                shown = dict.fromkeys([*own[:1], *frames[:3][::-1]])
+                places = (f"{path.rpartition('-packages/')[2]}:{line} {name}" for path, line, name in shown)
+                described.append(_("rank {rank}: {stack}").format(rank=rank, stack=" → ".join(places)))
+        return list(dict.fromkeys(described))
+
+
+def _descendants(pid: int) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []

@@ -1,0 +1,57 @@
+"""Put the observer into every Python that a command starts, and gather what it sends."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rocm_doctor.core.facts.job_record import JobEvents, JobRecord
+from rocm_doctor.environment.tasks import COPY, Listener, copy_code
+from rocm_doctor.in_target.observer import VARIABLE
+
+# It must not hide the environment's own sitecustomize, nor break a Python that is too old for the observer.
+_SITECUSTOMIZE = f"""\
+import os, sys
+
+here = os.path.dirname(__file__)
+try:
+    from {COPY}.in_target.observer.observer_entry import start
+
+    start()
+except Exception:
+    pass
+sys.path[:] = [entry for entry in sys.path if entry != here]
+this = sys.modules.pop("sitecustomize")
+try:
+    import sitecustomize
+except ImportError:
+    sys.modules["sitecustomize"] = this
+"""
+
+
+@dataclass(frozen=True)
+class Observation:
+    scratch: Path
+    record: JobRecord
+    listener: Listener
+    channel: Mapping[str, str]
+
+    def variables(self, settings: Mapping[str, Any]) -> dict[str, str]:
+        path = os.pathsep.join(filter(None, [str(self.scratch / "code"), os.environ.get("PYTHONPATH")]))
+        return {**self.channel, "PYTHONPATH": path, VARIABLE: json.dumps(settings)}
+
+
+@contextlib.contextmanager
+def observing() -> Iterator[Observation]:
+    # The name is short because jobs make sockets under it, whose paths have a limit.
+    with tempfile.TemporaryDirectory(prefix="rd-", ignore_cleanup_errors=True) as folder:
+        scratch, record = Path(folder).resolve(), JobRecord()
+        copy_code(scratch / "code")
+        (scratch / "code/sitecustomize.py").write_text(_SITECUSTOMIZE)
+        listener = Listener(scratch / "side-channel", JobEvents, lambda event: record.add(*event))
+        with listener.listening() as channel:
+            yield Observation(scratch, record, listener, channel)

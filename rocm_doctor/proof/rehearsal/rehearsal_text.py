@@ -1,0 +1,124 @@
+"""A rehearsal's result as a plain report."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from rocm_doctor.core.facts.job_forecast import PHASES, Forecast
+from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.core.text import size
+from rocm_doctor.proof.rehearsal.job_ending import CRASHED, INCOMPLETE
+from rocm_doctor.proof.rehearsal.rehearsal_result import RehearsalResult
+
+SPAN_CHARACTERS, MOST_SPANS, OUTPUT_LINES = 240, 8, 12
+_PHASE_NAMES = {"data": N_("data"), "forward": N_("forward"), "backward": N_("backward"), "optimizer": N_("optimizer")}
+
+
+def _shortened(text: str) -> str:
+    text, half = text.replace("\n", "\\n"), SPAN_CHARACTERS // 2
+    return text if len(text) <= SPAN_CHARACTERS else f"{text[:half]} … {text[-half:]}"
+
+
+def _example_lines(result: RehearsalResult) -> Iterator[Line]:
+    if result.example:
+        spans = [f"⟦{_shortened(span.text)}⟧" if span.trained else _shortened(span.text) for span in result.example]
+        shown = spans if len(spans) <= MOST_SPANS else [*spans[: MOST_SPANS - 2], " … ", *spans[-2:]]
+        yield Line(_("One row as the model gets it. It is taught what stands between ⟦ and ⟧:"), "strong")
+        yield Line("  " + "".join(shown), wraps=True)
+        yield Line()
+
+
+def _duration(seconds: float) -> str:
+    return _("{seconds:.0f} s").format(seconds=seconds) if seconds < 120 else str(timedelta(seconds=round(seconds)))
+
+
+def _best_saving(whole: Forecast) -> str | None:
+    """What takes the largest share of the run besides the model's own arithmetic, if that is worth a change."""
+    if not (step := whole.step):
+        return None
+    total = whole.seconds or step.seconds
+    stepping = (whole.steps or 1) / total if whole.seconds else 1 / total
+    rest = step.seconds - sum(getattr(step, phase) for phase in PHASES)
+    shares = {
+        N_("{share:.0%} of the run waits for data: prepare it beforehand, or add workers."): step.data * stepping,
+        N_("{share:.0%} of the run is the optimizer: try a fused one, or a larger batch."): step.optimizer * stepping,
+        N_("{share:.0%} of the run is outside the model: log less often, or use a larger batch."): rest * stepping,
+        N_("{share:.0%} of the run is evaluation: evaluate less often."): (whole.evaluation_seconds or 0) / total,
+        N_("{share:.0%} of the run is saving: save less often."): (whole.checkpoint_seconds or 0) / total,
+    }
+    advice, share = max(shares.items(), key=lambda pair: pair[1])
+    if share < 0.2:
+        return _("The time goes into the model itself. Only fewer tokens or a faster precision would shorten it much.")
+    return _(advice).format(share=share)
+
+
+def _forecast_facts(whole: Forecast) -> Iterator[str]:
+    if whole.steps and whole.seconds:
+        yield _("{steps:,} steps in about {time}").format(steps=whole.steps, time=_duration(whole.seconds))
+    elif whole.step:
+        yield _("The number of steps could not be read from the job's loop.")
+    if step := whole.step:
+        parts = ", ".join(f"{_(_PHASE_NAMES[phase])} {getattr(step, phase) / step.seconds:.0%}" for phase in PHASES)
+        yield _("A step takes {seconds:.3g} s: {parts}").format(seconds=step.seconds, parts=parts)
+    if whole.vram_bytes and whole.peak_memory_bytes:
+        yield _("GPU memory: {peak} of {total}").format(
+            peak=size(whole.peak_memory_bytes), total=size(whole.vram_bytes)
+        )
+    if whole.peak_ram_bytes and whole.ram_bytes:
+        yield _("RAM: {peak} of {total}").format(peak=size(whole.peak_ram_bytes), total=size(whole.ram_bytes))
+    if whole.checkpoint_bytes and whole.free_disk_bytes is not None:
+        sizes = {"needed": size(whole.checkpoint_bytes), "free": size(whole.free_disk_bytes)}
+        yield _("Checkpoints: {needed} of {free} free").format(**sizes)
+    if saving := _best_saving(whole):
+        yield saving
+
+
+def _seen_facts(result: RehearsalResult) -> Iterator[str]:
+    if result.steps:
+        seen = _("{steps} steps of {model} on {device}. Ranks: {ranks}.")
+        yield seen.format(steps=result.steps, model=result.model, device=result.device, ranks=result.ranks)
+        if result.rows_searched:
+            longest = _("The longest of {searched:,} rows was trained on. The data has {rows:,}.")
+            yield longest.format(searched=result.rows_searched, rows=result.rows)
+        else:
+            yield _("The longest row could not be brought forward, so memory may peak later.")
+        yield _("An evaluation of the Trainer ran.") if result.evaluated else _("No evaluation of a Trainer ran.")
+        yield (
+            _("A checkpoint of the Trainer was saved.") if result.saved else _("No checkpoint of a Trainer was saved.")
+        )
+    if result.trials:
+        yield _("Kernel trials at the job's own shapes: {count}.").format(count=result.trials)
+    reasons = {skipped.reason for skipped in result.skipped} if result.steps and result.passed else ()
+    for reason in sorted(reasons):
+        ids = ", ".join(skipped.id for skipped in result.skipped if skipped.reason == reason)
+        yield _("Not checked, because {reason}: {ids}").format(reason=reason, ids=ids)
+    if result.withheld:
+        yield _("Held back: {calls}").format(calls=", ".join(result.withheld))
+    if not result.fenced:
+        yield _("This kernel has no Landlock, so only Python's writes and relative paths were kept from your files.")
+
+
+def _section(title: str, facts: Iterator[str]) -> Iterator[Line]:
+    if lines := [line for fact in facts for line in paragraph(fact, "  ")]:
+        yield from (Line(title, "strong"), *lines, Line())
+
+
+def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
+    ids = {finding.id for finding in result.findings}
+    if result.output.strip() and ids & {CRASHED, INCOMPLETE}:
+        yield Line(_("The end of the job's output:"), "strong")
+        yield from (Line(f"    {line}", "dim") for line in result.output.strip().splitlines()[-OUTPUT_LINES:])
+        yield Line()
+    yield from _section(_("What was seen"), _seen_facts(result))
+    yield from _example_lines(result)
+    yield from _section(_("The whole run"), _forecast_facts(result.forecast))
+    for finding in result.findings:
+        yield from finding_lines(finding)
+        yield Line()
+    if result.passed:
+        yield Line(f"{MARKS['ok']} " + _("PASSED: no error in {steps} steps.").format(steps=result.steps), "ok")
+        yield next_line(result.command)
+    elif all(finding.id == INCOMPLETE for finding in result.findings if finding.severity == "error"):
+        yield Line(f"{MARKS['error']} " + _("NOT PROVEN: the job could not be judged."), "error")
+    else:
+        yield Line(f"{MARKS['error']} " + _("FAILED: mend the errors above, and rehearse again."), "error")

@@ -1,0 +1,187 @@
+"""`rehearse`: run the user's own job for a few steps without a trace, judge it, and forecast the whole run."""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import replace as with_fields
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.facts.job_forecast import forecast
+from rocm_doctor.core.facts.job_record import JobRecord
+from rocm_doctor.core.findings import Finding, Skipped
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import printable, shell
+from rocm_doctor.diagnosis.logs.causes import explain_scan
+from rocm_doctor.diagnosis.logs.deaths import MemoryWatch, death_clues, ending_text, shell_wording
+from rocm_doctor.diagnosis.logs.scanner import Scanner
+from rocm_doctor.diagnosis.machine import Request, examine
+from rocm_doctor.diagnosis.report import in_report_order
+from rocm_doctor.environment.keeper import kept
+from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
+from rocm_doctor.proof.experiments.kernel_result import KernelResult
+from rocm_doctor.proof.rehearsal.job_command import job_command, search_path
+from rocm_doctor.proof.rehearsal.job_ending import crash_findings, open_questions
+from rocm_doctor.proof.rehearsal.job_monitor import STACK_SIGNAL, End, JobMonitor
+from rocm_doctor.proof.rehearsal.observing import observing
+from rocm_doctor.proof.rehearsal.rehearsal_result import RehearsalResult, findings_in, judge_job
+from rocm_doctor.proof.rehearsal.rehearsal_text import rehearsal_lines
+from rocm_doctor.proof.rehearsal.shape_trials import shape_plan
+from rocm_doctor.proof.rehearsal.stage import Stage
+from rocm_doctor.workflows.dialogue import Dialogue, Notice
+from rocm_doctor.workflows.kernels import JobTrials, try_and_cure
+from rocm_doctor.workflows.run import examine_if_possible, interpreter_of
+
+TIME_LIMIT, PATIENCE = 1200, 45  # Seconds.
+KEPT_OUTPUT = 8000  # Characters.
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class RehearsalOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of `rehearse`, under their own names."""
+
+    python: str | None = None
+    to_end: bool = False
+    steps: Positive | None = None
+    time_limit: Positive = TIME_LIMIT
+    patience: Positive = PATIENCE
+    apply: bool = False
+
+
+class _Performance(NamedTuple):
+    record: JobRecord
+    end: End
+    status: int
+    log: str
+    memory: MemoryWatch
+    fenced: bool
+    python: str | None
+
+
+def _perform(words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue) -> _Performance:
+    told: set[str] = set()
+
+    def on_tick() -> None:
+        if dialogue.cancel and dialogue.cancel.is_set():
+            raise Cancelled(_("Cancelled."))
+        if record.events["began"] and not told:
+            told.add("began")
+            dialogue.progress(_("It trains. Watching its steps…"))
+
+    with observing() as observation:
+        record, scratch = observation.record, observation.scratch
+        command = job_command(words, options.python, scratch)
+        dialogue.progress(_("Rehearsing: {command}").format(command=shell(*words)))
+        stage = Stage(scratch)
+        monitor = JobMonitor(observation, options.patience, options.time_limit, options.to_end)
+        settings: dict[str, object] = {
+            "rehearse": True,
+            "to_end": options.to_end,
+            "steps": options.steps,
+            "view": stage.view,
+        }
+        settings |= {"stacks": str(scratch / "stacks"), "stack_signal": STACK_SIGNAL}
+        env = {**os.environ, **stage.variables, **observation.variables(settings), "PATH": search_path(options.python)}
+        with kept(command, env, stage.folder, stage.fence, scratch) as keeper:
+            end = monitor.follow(keeper, on_tick)
+    _leave_the_stage(record, stage)
+    python = record.last("began").python if record.events["began"] else None
+    python = python or options.python or interpreter_of(command[0])
+    log = printable(stage.real(monitor.output.decode(errors="replace")).replace("\r", "\n"))
+    return _Performance(record, end, keeper.returncode, log, monitor.memory, bool(stage.fence), python)
+
+
+def _leave_the_stage(record: JobRecord, stage: Stage) -> None:
+    """Give the record the real paths, and what only they can tell."""
+    record.over = True
+    here = stage.real_folder.rstrip("/") + "/"
+    record.stacks = [stage.real(stack).replace(here, "") for stack in record.stacks]
+    for kind, name in (("line", "file"), ("schedule", "folder"), ("began", "python"), ("model", "name")):
+        for values in record.events[kind].values():
+            for at, value in enumerate(list(values)):
+                path = stage.real(getattr(value, name))
+                values[at] = replace(value, **{name: path.removeprefix(here) if kind == "line" else path})
+    if record.schedule and record.schedule.folder:
+        folder = Path(record.schedule.folder)
+        record.disk_free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+
+
+def _ending(run: _Performance, options: RehearsalOptions, judged: list[Finding]) -> list[Finding]:
+    record = run.record
+    errors = {finding.id for finding in judged if finding.severity == "error"}
+    crashed = run.end == "exited" and (run.status or record.ranks_with("raised"))
+    if run.end == "hung" or (errors and record.ranks_with("loss-detached")):
+        return []  # The rules have named the cause.
+    if not crashed or record.ranks_with("stopped-by-cut"):
+        return [] if errors else list(open_questions(record, run.end, options.time_limit))
+    scanner = Scanner()
+    scanner.feed(run.log.encode() + b"\n" + shell_wording(run.status))
+    explanation = explain_scan(scanner.finish(), examine_if_possible(run.python), death_clues(run.status, run.memory))
+    log = run.log.replace(os.getcwd().rstrip("/") + "/", "")
+    found = crash_findings(explanation, log, ending_text(run.status or 1), record, run.fenced)
+    return [finding for finding in found if finding.id not in errors]
+
+
+def _trials(run: _Performance, words: Sequence[str], apply: bool, dialogue: Dialogue) -> KernelResult | str:
+    """Or why there were none."""
+    if not (plan := shape_plan(run.record)):
+        return _("the job called neither attention nor a linear layer of torch")
+    options = KernelOptions(device="cpu" if plan.device == "cpu" else "cuda", apply=apply)
+    again = ("rocm-doctor", "rehearse", "--apply", "--yes", "--", *words)
+
+    def on_event(event: object) -> None:  # Its report is a part of ours.
+        if apply or not isinstance(event, Notice):
+            dialogue.on_event(event)  # type: ignore[arg-type]
+
+    try:
+        case = examine(Request(python=run.python, static=True), dialogue.cancel)
+        quiet, variables = with_fields(dialogue, on_event=on_event), run.record.last("began").variables
+        return try_and_cure(case, options, quiet, only_needed=True, job=JobTrials(plan, variables, shell(*again)))
+    except Cancelled:
+        raise
+    except DoctorError as error:
+        return str(error)
+
+
+def rehearse(words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue) -> RehearsalResult:
+    began = time.monotonic()
+    run = _perform(words, options, dialogue)
+    record, rulings = run.record, judge_job(run.record)
+    findings = findings_in(rulings)
+    findings += _ending(run, options, findings)
+    skipped = [Skipped(ruling.rule.id, ruling.skipped, ruling.rule.layer) for ruling in rulings if ruling.skipped]
+    trials = _trials(run, words, options.apply, dialogue) if record.events["began"] else None
+    if isinstance(trials, KernelResult):
+        findings += trials.findings
+    elif trials:
+        skipped.append(Skipped("kernel-wrong", trials, "torch"))
+    search = record.last("search")
+    result = RehearsalResult(
+        verdict="fail" if any(finding.severity == "error" for finding in findings) else "pass",
+        command=shell(*words),
+        model=record.model.name,
+        device=record.model.device if record.steps else "",
+        ranks=len(record.events["began"]),
+        steps=record.steps,
+        seconds=round(time.monotonic() - began, 1),
+        evaluated=bool(record.all("evaluation")),
+        saved=bool(record.all("checkpoint")),
+        rows_searched=search.searched if search else 0,
+        rows=search.rows if search else None,
+        trials=len(trials.trials) if isinstance(trials, KernelResult) else 0,
+        findings=in_report_order(findings),
+        checked=tuple(r.rule.id for r in rulings if record.steps and not (r.findings or r.skipped)),
+        skipped=tuple(skipped),
+        example=tuple(record.last("example") or ()),
+        forecast=forecast(record),
+        withheld=tuple(dict.fromkeys(record.all("withheld"))),
+        fenced=run.fenced,
+        output=run.log[-KEPT_OUTPUT:],
+    )
+    dialogue.show(rehearsal_lines(result))
+    return result
