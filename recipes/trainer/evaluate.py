@@ -1,8 +1,10 @@
 """Answers and loss on the held-out rows, in batches."""
 
 import copy
+import json
 import math
 import time
+from collections import Counter
 from typing import Any
 
 import torch
@@ -42,7 +44,12 @@ class Evaluator:
             pad_token_id=tokenizer.pad_token_id,
         )
         shown = list(map(self._question, rows[: SHOWN_LABELLED if labels else SHOWN_TEXTS], self.examples))
-        self.asking = Asking(encoder.render("{text}"), stops, tokens if labels else SHOWN_TOKENS, shown)
+        systems = ([turn for turn in row.get("earlier", ()) if turn["role"] == "system"] for row in rows)
+        usual, count = Counter(map(json.dumps, systems)).most_common(1)[0]
+        earlier = json.loads(usual) if count > len(rows) / 2 else []
+        self.asking = Asking(
+            encoder.render("{text}", earlier), stops, tokens if labels else SHOWN_TOKENS, shown, earlier
+        )
 
     def _question(self, row: Row, example: Example) -> Question:
         if not row["prompt"]:

@@ -75,6 +75,7 @@ class Asking:
     stop_tokens: list[int]
     most_tokens: int
     questions: list[Question]
+    earlier: list[dict[str, str]] = field(default_factory=list)  # The system turn that most rows bring.
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ def shell(*words: str) -> str:
 
 
 def size(count: float) -> str:
+    if 0 < count < MIB:
+        return f"{count / 1024:.0f} KiB"
     return f"{count / GIB:.1f} GiB" if count >= GIB else f"{count / MIB:.0f} MiB"
 
 

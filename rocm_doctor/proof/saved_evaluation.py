@@ -43,6 +43,7 @@ def _opened(path: Path) -> Record:
             record.job = dataclasses.replace(record.job, **dataclasses.asdict(form))
     elif not record.observed.trained:
         raise InputError(_("The run in {folder} ended before it saved an adapter.").format(folder=folder))
+    record.observed.step = None  # Nothing trains now.
     return record
 
 

@@ -89,7 +89,9 @@ def check_inputs(options: SmokeOptions) -> None:
     try:
         "".encode(options.encoding or "utf-8")
     except LookupError as error:
-        raise InputError(_("There is no encoding called {name}.").format(name=options.encoding)) from error
+        raise InputError(
+            _("There is no encoding called {name}. Try cp1252, gbk or utf-16.").format(name=options.encoding)
+        ) from error
 
 
 def smoke_command(options: SmokeOptions, case: Case, *more: str) -> str:

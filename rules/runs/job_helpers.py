@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.job_record import JobRecord
-from rocm_doctor.core.findings import Finding, Location, Severity
+from rocm_doctor.core.facts.job_record import JobRecord, location_of
+from rocm_doctor.core.findings import Finding, Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.rules.base import found, manual
 
@@ -22,7 +22,7 @@ def found_in(
     place = _("{file}, line {line}")
     where = f"{place.format(file=line.file, line=line.number)}: {line.text[:200]}" if line else None
     finding = found(severity, message, (*evidence, where), manual(advice))
-    return replace(finding, location=line and Location(line.file, line.number))
+    return replace(finding, location=line and location_of(line.file, line.number))
 
 
 def setting(record: JobRecord, usual: str, llamafactory: str = "") -> str:

@@ -26,6 +26,20 @@ def rows_unusable(account: RowAccount) -> Findings:
 
 
 @rule("model")
+def rows_misread(account: RowAccount) -> Findings:
+    """The file may not have been read as it was meant.
+
+    It is valid, but its rows look like the result of a stray quote, a missing header or another encoding.
+
+    Repair: Look at the place that is named. Mend the file, or give `--columns` or `--encoding`.
+
+    Source: docs/your-rows.md
+    """
+    for doubt in account.doubts:
+        yield found("warning", doubt)
+
+
+@rule("model")
 def duplicates_across_split(account: RowAccount) -> Findings:
     """Training rows repeat the text of a test row.
 

@@ -104,6 +104,8 @@ def test_the_card_asks_free_form_rows_as_the_run_did(smoke, training_python, tmp
         result.passed and result.loss_margin and len(result.answers) == 3 and all(one.after for one in result.answers)
     )
     moved = Path(shutil.move(result.folder, tmp_path / "moved"))
+    card = (moved / "adapter/README.md").read_text()
+    assert ("be brief" in result.prompt, card.count("be brief")) == ((True, 2) if rows is chats else (False, 0))
     assert card_answers(moved, result, training_python)[0] == [one.after for one in result.answers]
 
 

@@ -121,6 +121,13 @@ def test_the_users_files_in_the_output_folder_are_not_overwritten(tmp_path):
         run_smoke(plan(recipe="gemma4-tiny", output=tmp_path), diagnosis_of(machine()), lambda run: False)
 
 
+def test_several_gpus_are_the_freest_of_one_kind():
+    three = machine(gpus=(gpu(), gpu(gib=48, node=2), gpu(gib=32, node=3)))
+    assert plan(three, ranks=2).gpu_mask == "1,2"
+    with pytest.raises(InputError, match="3 are in sight"):
+        plan(three, ranks=4)
+
+
 def test_a_mask_of_serial_numbers_becomes_an_index():
     assert plan(machine(gpus=(gpu(), gpu(node=2)), env={"HIP_VISIBLE_DEVICES": "GPU-(node 2)"})).gpu_mask == "1"
 

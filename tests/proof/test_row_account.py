@@ -51,7 +51,7 @@ def test_labels_may_be_names_or_numbers_and_a_renaming_is_told(load, labels, opt
         (labelled("a", "long " * 20), None, "do not look like labels"),
         (labelled(*[0, 1] * 15, "n/a"), None, "numbers, except for “n/a”"),
         (labelled(["a", "b"]), None, "a list or an object"),
-        (labelled("a", "b"), jsonl([{"text": "new", "label": "c"}]), "label c is in the test rows"),
+        (labelled("a", "b"), jsonl([{"text": "new", "label": "c"}]), "label c is in no training row.*test.jsonl:1"),
         (labelled("a", "b"), labelled("a", "b"), "also a test row"),
         (labelled("a", "b", rows=5) * 20, None, "are 5 different rows"),
     ],
@@ -159,3 +159,34 @@ def test_batches_hold_rows_of_like_length():
     lengths = [len(rows[n]["prompt"]) for n in itertools.islice(training_order(rows, 8, 0, labelled=True), 2000)]
     assert sum(8 * max(lengths[at : at + 8]) for at in range(0, 2000, 8)) < 1.1 * sum(lengths)
     assert 45 < sum(lengths) / 2000 < 55
+
+
+REVIEWS = [f"review {n} is fine,{'good' if n % 2 else 'bad'}" for n in range(80)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("b.csv", "\n".join(["text,label", *REVIEWS, '"slow,good', REVIEWS[0], 'it is 27",bad']), "b.csv:82"),
+        ("c.txt", "\n".join(REVIEWS).replace(",", "\t"), "text=1,label=2"),
+        ("d.csv", "\n".join(["text,label", *REVIEWS]).replace("fine", "Gebühr").encode("cp1252"), "cp1252"),
+        ("e.csv", "\n".join(["text,label", *REVIEWS, '"one, good\nand, two",bad']), ""),
+        ("f.csv", "\n".join(["text,label", *REVIEWS]).replace("fine", "wifi和app很好").encode("gbk"), ""),
+    ],
+)
+def test_rows_that_may_have_been_misread_are_doubted_before_training(load, name, content, said):
+    events = []
+    load(name, content, on_event=events.append)
+    doubts = [found.message for event in events for found in event.warnings if found.id == "rows-misread"]
+    assert len(doubts) == bool(said) and said in "".join(doubts)
+
+
+def test_ratings_from_one_take_as_many_names(load):
+    rows = "text,label\n" + "".join(f"row {n},{n % 3 + 1}\n" for n in range(60))
+    assert ("row 0", "low") in pairs(load("stars.csv", rows, labels="low,mid,high"))
+
+
+def test_a_test_file_without_labels_says_how_to_go_on(tmp_path):
+    write_files(tmp_path, {"train.csv": "\n".join(["text,label", *REVIEWS]), "test.csv": "id,text\n1,fine\n"})
+    with pytest.raises(InputError, match=r"--data .*train\.csv"):
+        rows_of(tmp_path)

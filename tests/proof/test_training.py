@@ -111,3 +111,9 @@ def test_no_child_outlives_the_command(stop, training_python):
         time.sleep(0.05)
     child.kill()
     pytest.fail("the training child is still running")
+
+
+def test_two_processes_train_together_under_torchrun(smoke, training_python):
+    here = machine(gpus=(), driver={"kfd": "missing"}, python={"executable": str(training_python)})
+    result = smoke(recipe="gemma4-tiny", ranks=2, diagnosis=diagnosis_of(here))
+    assert result.passed and "in 2 processes" in result.summary

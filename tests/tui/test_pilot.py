@@ -212,6 +212,16 @@ async def test_h_does_the_whole_job_on_the_rows_that_were_given(old, monkeypatch
     assert old.versions()["transformers"] == "5.20.0"
 
 
+async def test_j_rehearses_a_command_in_the_examined_environment(old):
+    async with repairing(old) as user:
+        await user.press("3", "j")
+        await user.answer("python -c 'import transformers as t; print(t.__version__, 6 * 7)'")
+        await user.until(lambda: "NOT PROVEN" in user.screen)
+        assert f"{old.versions()['transformers']} 42" in "\n".join(
+            line.text for line in user.app.panes["smoke"].output.lines
+        )
+
+
 async def test_quitting_does_not_wait_for_the_check_after_a_fix(old, tmp_path):
     """Once transformers is replaced, importing torch takes ten minutes."""
     began = f"open({str(tmp_path / 'began')!r}, 'w')"

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from rocm_doctor.core.facts.token_row import SpecialTokens, TokenRow
+from rocm_doctor.core.findings import Location
 
 KEPT = 160  # Of each kind of event that recurs, for each rank.
 
@@ -106,6 +107,12 @@ class SourceLine(msgspec.Struct, frozen=True):
     file: str
     number: int
     text: str
+
+
+def location_of(file: str, line: int) -> Location:
+    """A notebook's code is compiled under a name that holds its cell."""
+    notebook, _comma, cell = file.rpartition(", cell ")
+    return Location(notebook, line, int(cell)) if cell.isdigit() else Location(file, line)
 
 
 class Span(msgspec.Struct, frozen=True):

@@ -9,7 +9,8 @@ from rocm_doctor.core.i18n import N_
 UNUSABLE = {
     "no-text": N_("no text"),
     "no-answer": N_("no label or answer"),
-    "not-text": N_("a list or an object where one text belongs"),
+    "ends-unanswered": N_("a conversation whose last turn is the user's"),
+    "not-text": N_("a list or an object where one text or one label belongs"),
     "broken-character": N_("half of a character"),
     "turns": N_("turns that do not alternate between user and assistant"),
     "tools": N_("tool calls"),
@@ -41,6 +42,7 @@ class RowAccount(msgspec.Struct, kw_only=True):
     columns: dict[str, list[str]] = {}  # By their role.
     unused_columns: list[str] = []
     notes: list[str] = []  # Whatever was decided while reading.
+    doubts: list[str] = []  # Whether they were read as they were meant.
     classes: list[ClassRows] = []
     places: dict[str, list[str]] = {}  # Of the first rows left out for each reason.
     conflicts: list[str] = []  # The places of each text that has several labels.

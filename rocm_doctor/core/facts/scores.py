@@ -60,7 +60,7 @@ def score(evaluation: Evaluation | None, truths: Sequence[str], labels: Sequence
     if not evaluation:
         return Scores()
     latency = round(1000 * evaluation.seconds_per_answer, 2)
-    scores = Scores(rows=evaluation.rows, loss=round(evaluation.loss, 4), latency_ms=latency)
+    scores = Scores(rows=evaluation.rows, loss=round(evaluation.loss, 6), latency_ms=latency)
     if not labels:
         return scores
     counts = confusion(predictions(evaluation.answers, labels), truths, labels)

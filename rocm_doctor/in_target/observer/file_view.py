@@ -74,9 +74,10 @@ class FileView:
         place, parts, links = self.root, self._parts(absolute), 0
         while parts:
             place += "/" + parts.popleft()
-            if not (os.path.islink(place) and (parts or follow)):
+            real = self._stands_for(place)
+            if not (os.path.islink(place) and (parts or follow or (real and os.path.isdir(real)))):
                 continue
-            if real := self._stands_for(place):
+            if real:
                 if self._is_open(beyond := os.path.join(real, *parts)):
                     return beyond
                 self._open_up(place, keep or bool(parts))

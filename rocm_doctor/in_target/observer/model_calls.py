@@ -17,6 +17,7 @@ from .patching import around, before, guarded, note_line, own, tell, tell_once
 
 MOST_PASSES_WITHOUT_A_STEP = 600  # More than anyone accumulates.
 BATCHES_OF_A_STEP = 8
+STEPS_TO_REACH_THE_END = 2  # Of an epoch whose loader was cut: a batch may already have been fetched.
 _plain_call = torch.nn.Module.__call__
 
 
@@ -116,6 +117,9 @@ def _report_batch(call: token_rows.ModelCall, loss: Any) -> None:
 
 @guarded
 def _before_backward(loss: Any) -> None:
+    closing = job.enough and not (job.trainer or job.settings["to_end"])
+    if closing and (batch_feed.epoch_was_cut() or job.steps >= (job.last_step or 0) + STEPS_TO_REACH_THE_END):
+        job.finish()
     calls = list(_Passes.calls)[::-1]
     _Passes.calls.clear()
     call = next((call for call in calls if call.has_tokens), calls[0] if calls else None)
@@ -136,7 +140,7 @@ def _before_backward(loss: Any) -> None:
         optimizer_steps.note_backward()
         if call and _Passes.in_step <= BATCHES_OF_A_STEP:
             _report_batch(call, loss)
-    if _Passes.in_step > MOST_PASSES_WITHOUT_A_STEP and not job.trainer:
+    if _Passes.in_step > MOST_PASSES_WITHOUT_A_STEP and not (job.trainer or job.enough):
         tell_once("sign", "never-steps")
         if job.rehearsing:
             job.finish()

@@ -12,7 +12,6 @@ from .job_state import job
 from .patching import before, clock, guarded, note_line, tell, tell_once
 
 SAMPLED_WEIGHTS, SAMPLED_VALUES = 16, 4096
-STEPS_TO_REACH_THE_END = 3  # Of an epoch whose loader was cut: one may already have been fetched.
 
 
 class _Steps:
@@ -147,10 +146,6 @@ def _post_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
     if _Steps.passes != job.passes:  # Several optimizers after one backward pass make one step.
         _Steps.passes = job.passes
         _count_step()
-    if job.enough and not (job.trainer or job.settings["to_end"]):
-        assert job.last_step
-        if batch_feed.epoch_was_cut() or job.steps >= job.last_step + STEPS_TO_REACH_THE_END:
-            job.finish()
 
 
 def _made(*args: Any, **kwargs: Any) -> None:

@@ -34,6 +34,7 @@ def model_card(record: Record, result: SmokeResult) -> str:
         "base": base,
         "adapter": job.adapter,
         "system": [{"role": "system", "content": job.system}] if job.system else [],
+        "earlier": asking.earlier,
         "prompt": job.prompt,
         "special": not loaded.chat,
         "most_tokens": asking.most_tokens,

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from rocm_doctor.core.facts.job_record import JobRecord
-from rocm_doctor.core.findings import Finding, Location
+from rocm_doctor.core.facts.job_record import JobRecord, location_of
+from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import last_line
 from rocm_doctor.diagnosis.finding_pages import pages
@@ -27,7 +27,8 @@ def crash_findings(explanation: Explanation, log: str, ending: str, record: JobR
     if full := _SCRATCH_FULL.search(tail):
         message = _("The job ran out of disk, and a rehearsal writes to the temporary folder.")
         return [incomplete(message, _("Set TMPDIR to a folder with room for a checkpoint."), full[0][:300])]
-    if fenced and not explanation.faults and (refused := _FENCED.search(tail)):
+    sure = any(cause.certainty != "possible" for cause in explanation.faults)
+    if fenced and not sure and (refused := _FENCED.search(tail)):
         message = _("The job was refused a file, perhaps because a rehearsal lets it change none of yours.")
         advice = _("If it was writing, give it a path that is relative to the working folder.")
         return [incomplete(message, advice, refused[0][:300])]
@@ -35,9 +36,9 @@ def crash_findings(explanation: Explanation, log: str, ending: str, record: JobR
     when = when if record.steps else _("The job died before its first step.")
     frames = _FRAME.findall(log)[-1:]
     place = [_("{file}, line {line}").format(file=file, line=line) + f": {text.strip()}" for file, line, text in frames]
-    location = next((Location(file, int(line)) for file, line, _text in frames), None)
-    if cause := next(iter(explanation.faults), None):
-        others = [other.id for other in explanation.faults[1:] if cause.certainty != "certain"]
+    location = next((location_of(file, int(line)) for file, line, _text in frames), None)
+    if (cause := next(iter(explanation.faults), None)) and (sure or not explanation.unexplained):
+        others = [other.id for other in explanation.faults[1:] if other.line == cause.line]
         evidence = (cause.line[:400], *place, *[_("Less likely: {ids}").format(ids=", ".join(others))] * bool(others))
         fix, layer = cause.fix or manual(cause.repair), pages()[cause.id].layer
         return [Finding(cause.id, "error", f"{when} {cause.message}", evidence, fix, layer, location)]

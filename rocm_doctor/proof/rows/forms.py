@@ -112,7 +112,7 @@ def training_row(cells: Mapping[str, Any], layout: Layout) -> TrainingRow:
     if roles != (["user", "assistant"] * len(roles))[: len(roles)]:
         raise Unusable("turns")
     if not roles or len(roles) % 2:
-        raise Unusable("no-answer" if roles else "no-text")
+        raise Unusable("ends-unanswered" if len(roles) > 1 else "no-answer" if roles else "no-text")
     *earlier, question, answer = turns
     if not question.content.strip():
         raise Unusable("no-text")

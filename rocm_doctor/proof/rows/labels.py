@@ -22,6 +22,8 @@ def _numbered(written: Counter[str], given: Sequence[str], suggested: Sequence[s
     digits = {label: label.strip().partition(".")[0] for label in sorted(written, key=float)}
     # A recipe's names suit a user's numbers only when there are just as many: 0 and 1 are not sadness and joy.
     names = given or (suggested if set(map(int, digits.values())) == set(range(len(suggested))) else ())
+    if set(map(int, digits.values())) == set(range(1, len(given) + 1)):  # Such as ratings of 1 to 5.
+        names = ("", *given)
     if names and (beyond := [number for number in digits.values() if not 0 <= int(number) < len(names)]):
         message = _("The label {number} has no name: there are names for 0 to {last}.")
         raise InputError(message.format(number=beyond[0], last=len(names) - 1))

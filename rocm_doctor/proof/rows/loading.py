@@ -17,6 +17,7 @@ from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.tasks import Task
 from rocm_doctor.proof.progress import SmokeProgress
 from rocm_doctor.proof.rows.delimited_rows import SEPARATORS, delimited_table
+from rocm_doctor.proof.rows.doubts import doubts
 from rocm_doctor.proof.rows.json_rows import json_rows
 from rocm_doctor.proof.rows.labels import answers_are_labels, label_names
 from rocm_doctor.proof.rows.sampling import Sample
@@ -101,6 +102,7 @@ def _described(account: RowAccount, sample: Sample, names: dict[str, str], unrea
         columns={role: [sample.names[key] for key in keys] for role, keys in roles.items() if keys},
         unused_columns=[name for key, name in sample.names.items() if not any(key in keys for keys in roles.values())],
         notes=notes,
+        doubts=list(doubts(sample)),
     )
 
 
@@ -116,8 +118,14 @@ def load_rows(recipe: Recipe, path: Path | None, options: SmokeOptions, trainer:
     sample = Sample(prefer_labels=recipe.task != "text")
     for source in sources.read:
         parquet = source.file.suffix.lower() == ".parquet"
-        with _parquet_table(source.file, trainer) if parquet else _text_table(source, options.encoding) as table:
-            sample.add(table, source)
+        try:
+            with _parquet_table(source.file, trainer) if parquet else _text_table(source, options.encoding) as table:
+                sample.add(table, source)
+        except InputError as error:
+            if not source.held_out:
+                raise
+            advice = _("To do without this test file, give --data {file}").format(file=sources.read[0].file)
+            raise InputError(f"{error}\n{advice}") from error
     names = _names(sample, recipe, options)
     test_rows = suited_recipe(recipe, sample.layouts[0].form, bool(names)).data.test_rows
     split = split_sample(sample, names, test_rows, options.seed)

@@ -107,7 +107,7 @@ def find_sources(path: Path, columns: str | None = None, dataset: str | None = N
         if not source.file.is_file():
             raise InputError(_("There is no data file at {path}.").format(path=source.file))
         if source.file.suffix.lower() not in SUFFIXES:
-            message = _("{path} must be a .jsonl, .json, .csv, .tsv, .txt or .parquet file.")
+            message = _("{path} must be a .jsonl, .json, .csv, .tsv, .txt or .parquet file. Save a spreadsheet as CSV.")
             raise InputError(message.format(path=source.file))
         if (length := source.file.stat().st_size) > MAX_BYTES:
             message = _("{file} is larger than {limit}. A smoke run needs only a few thousand rows of it.")

@@ -79,7 +79,9 @@ def split_sample(sample: Sample, names: Mapping[str, str], test_rows: int, seed:
     if not (train := [placed for rows in alike.values() for placed in rows]):
         raise InputError(_("Every training row is also a test row."))
     if unseen := sorted(set(map(class_of, test)) - set(map(class_of, train))):
-        raise InputError(_("The label {label} is in the test rows but in no training row.").format(label=unseen[0]))
+        message = _("The label {label} is in no training row. Add some, or take out its test rows, such as {place}.")
+        place = next(placed.place for placed in test if class_of(placed) == unseen[0])
+        raise InputError(message.format(label=unseen[0], place=place))
     classes = _classes(sample, names, kept, Counter(map(class_of, train)), Counter(map(class_of, test)))
     account = RowAccount(form=sample.layouts[0].form, classes=classes, places=sample.places, conflicts=conflicts)
     return Split([placed.row for placed in train], [placed.row for placed in test], labels, account)
