@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from ...in_target.channel import Stop
-from . import stack, tiny
+from . import ranks, stack, tiny
 from .protocol import TEXT_PROJECTIONS, Agreement, Job, Settings
 from .row_format import Example
 
@@ -64,8 +64,9 @@ def check(job: Job, *, is_gemma4: bool, head: int = 64) -> Agreement:
         job, targets=TEXT_PROJECTIONS, rank=8, alpha=16, dropout=0.0, learning_rate=0.0, steps=steps, seed=0
     )
     with tempfile.TemporaryDirectory(dir=job.folder) as scratch:
-        folder = Path(scratch)
-        tiny.save_checkpoint(folder, [], job.seed, is_gemma4=is_gemma4, heads=heads)
+        if ranks.is_first():  # transformers saves nothing on the others.
+            tiny.save_checkpoint(Path(scratch), [], job.seed, is_gemma4=is_gemma4, heads=heads)
+        folder = Path(ranks.of_each(scratch)[0])
         tokenizer = AutoTokenizer.from_pretrained(folder)
         words, draw = range(len(tiny.SPECIAL), len(tokenizer)), random.Random(job.seed)
         examples = [Example(draw.choices(words, k=asked), draw.choices(words, k=said)) for asked, said in LENGTHS]
