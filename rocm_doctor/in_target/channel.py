@@ -18,6 +18,7 @@ from typing import Any
 
 VARIABLE = "ROCM_DOCTOR_CHANNEL"
 STARTED = time.monotonic()
+rank: int | None = None  # For a process whose launcher does not set RANK.
 _lock = threading.Lock()
 os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.Lock()))  # It may be held just then.
 
@@ -31,7 +32,8 @@ class Stop(Exception):
 
 def send(**events: Any) -> None:
     """Each keyword is the kind of an event. Its value is JSON, or a dataclass."""
-    line = json.dumps({"rank": int(os.environ.get("RANK", 0)), "events": events}, default=dataclasses.asdict)
+    sender = int(os.environ.get("RANK", 0)) if rank is None else rank
+    line = json.dumps({"rank": sender, "events": events}, default=dataclasses.asdict)
     with _lock, open(os.path.join(os.environ[VARIABLE], str(os.getpid())), "a", encoding="ascii") as file:
         file.write(line + "\n")
 

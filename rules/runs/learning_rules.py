@@ -43,11 +43,9 @@ def reentrant_checkpointing(record: JobRecord) -> Findings:
 
 def _unmoved(record: JobRecord, updates: list[Update]) -> Findings:
     """Under warm-up the first steps rightly move nothing, so only those at the full rate count."""
-    if not any(update.full_rate for update in updates) and not record.schedule:
-        at_full_rate = updates
-    else:
-        at_full_rate = [update for update in updates if update.rate >= 0.9 * update.full_rate]
-    judged = [update for update in at_full_rate if update.moved is not None]
+    judged = [update for update in updates if update.rate >= 0.9 * update.full_rate and update.moved is not None]
+    if judged and judged[-1].rate > 1.2 * judged[0].rate:
+        return  # A warm-up that the job does by hand.
     if len(judged) >= FEWEST_STEPS and not any(update.moved for update in updates):
         message = _("The weights have gradients, but {steps} steps at a learning rate of {rate:g} changed none.")
         advice = _("Raise the learning rate, or keep the trained weights in float32: {dtype} rounds small steps away.")
@@ -69,6 +67,10 @@ def nothing_learns(record: JobRecord) -> Findings:
     """
     targets = _("Make the trained weights ones that the input reaches: check {setting}.")
     targets = targets.format(setting=setting(record, "target_modules", "lora_target"))
+    if record.ranks_with("loss-detached") and not record.model.trainable:
+        advice = _("Compute it outside torch.no_grad(), from a model that has trainable weights.")
+        yield found_in(record, ("backward",), "error", _("The loss does not require a gradient."), advice)
+        return
     if record.ranks_with("loss-detached") and not record.steps:
         message = _("The loss depends on none of the {count} trainable weights.").format(count=record.model.trainable)
         yield found_in(record, ("backward",), "error", message, targets, *record.model.first_trainable)

@@ -108,6 +108,7 @@ SOUND = {
     "labels that the job's own loss shifts": job(SHIFTED, batch=every(labels_from="batch")),
     "not a language model": job(batch=every(rows=[])),
     "warm-up": job(update=lambda step, rank: {"rate": step * 1e-9, "moved": False}),
+    "warm-up by hand": job(update=lambda step, rank: {"rate": step * 1e-9, "full_rate": step * 1e-9, "moved": False}),
     "adapters that the text does not reach, beside others": job(update=every(unreached=["vision"])),
     "a loss of NaN in one batch without labels": job(
         batch=lambda step, rank: {"loss": math.nan, "rows": [TokenRow([2, 9, 1], [-100] * 3)]} if step == 4 else {}

@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import subprocess
+import textwrap
 
 import pytest
 
@@ -68,6 +69,14 @@ ACCUMULATING = (
     ("edits", "steps"),
     [
         ([ACCUMULATING], 75_000),
+        ([("sampler = None", "sampler, model = None, torch.compile(model, backend='eager', fullgraph=True)")], 300_000),
+        (
+            [
+                ("sampler = None", "sampler, rows = None, [(x.bfloat16(), y) for x, y in rows]; model.bfloat16()"),
+                ("parameters())", "parameters(), 1e-5)"),
+            ],
+            300_000,
+        ),
         ([("        loss.backward()", "        loss.backward()\n        if loss < 0: break")], None),
         ([("Adam(model.parameters())", "SGD(model.parameters(), 0.1)")], 300_000),
     ],
@@ -97,6 +106,14 @@ def test_two_ranks_that_bypass_the_wrapper_and_the_sampler(rehearse):
     result = rehearse(PLAIN, ("(model(x)", "(inner(x)"), ("sampler=sampler", ""), launcher=TORCHRUN)
     assert list(raised(result)) == ["ranks-same-data"] and result.ranks == 2
     assert list(raised(rehearse(PLAIN, ("(model(x)", "(inner(x)"), launcher=TORCHRUN))) == ["ranks-diverge"]
+
+
+def test_ranks_that_the_job_spawns_itself(rehearse):
+    body = textwrap.indent(PLAIN.replace('"RANK" in os.environ', "True"), "    ")
+    body = body.replace('"gloo"', '"gloo", "file://" + os.environ["TMPDIR"] + "/store", rank=number, world_size=2')
+    spawn = "if __name__ == '__main__':\n    import torch\n    torch.multiprocessing.spawn(main, nprocs=2)\n"
+    result = rehearse(f"def main(number):\n{body}{spawn}")
+    assert (raised(result), result.ranks) == ({}, 2)
 
 
 def test_a_hang_shows_where_each_rank_is(rehearse):

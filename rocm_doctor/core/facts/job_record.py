@@ -31,6 +31,7 @@ class TrainingProcess(msgspec.Struct, frozen=True):
     world: int = 1
     local: int = 1  # The ranks on this node.
     variables: dict[str, str] = {}
+    pid: int = 0
 
 
 class TrainedModel(msgspec.Struct, frozen=True):

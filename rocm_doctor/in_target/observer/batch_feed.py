@@ -51,8 +51,10 @@ def may_hold_the_longest() -> bool:
 
 
 def note_backward() -> None:
-    if _Feed.training is None and _Feed.latest is not None:
-        _Feed.training, _Feed.fetched = _loaders.get(_Feed.latest), _Feed.latest._num_yielded
+    """Some jobs make a new loader for each epoch."""
+    if _Feed.latest is not None and (loader := _loaders.get(_Feed.latest)) is not _Feed.training:
+        _Feed.training = loader
+        _Feed.fetched += _Feed.latest._num_yielded
 
 
 def labels_of(tokens: Any) -> Any:

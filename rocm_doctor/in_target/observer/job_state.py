@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from .. import channel
 from . import VARIABLE
 from .patching import clock, guarded, tell, tell_once
 
@@ -73,12 +74,14 @@ class JobState:
     def begin(self) -> None:
         """At the first backward pass, which shows that this process trains."""
         alone = self.world == 1
-        if self.last_step is None and not alone:
-            self.last_step = STEPS_OF_SEVERAL_RANKS
+        if not alone:
+            channel.rank = sys.modules["torch"].distributed.get_rank()
+            self.last_step = self.last_step or STEPS_OF_SEVERAL_RANKS
         local = 1 if alone else int(os.environ.get("LOCAL_WORLD_SIZE", self.world))
         prefixes = ("HSA_", "HIP_", "ROC", "TORCH_", "PYTORCH_", "AMD_", "CUDA_VISIBLE", "DISABLE_ADDMM")
         variables = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
-        tell(began={"python": sys.executable, "world": self.world, "local": local, "variables": variables})
+        process = {"python": sys.executable, "pid": os.getpid(), "world": self.world, "local": local}
+        tell(began={**process, "variables": variables})
         if self.rehearsing:
             threading.Thread(target=self._beat, daemon=True).start()
 

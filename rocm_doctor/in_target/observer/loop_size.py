@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from . import batch_feed
 from .job_state import CAREFUL_STEPS, job
 from .patching import tell, users_frames
 
@@ -35,6 +36,8 @@ def _value(node: Any, frame: FrameType) -> Any:
         name = getattr(node.func, "id", getattr(node.func, "attr", ""))
         if name in _PASSING_ON:
             return _value(node.args[0], frame)
+        if name == "DataLoader":
+            return batch_feed.training_loader()
         functions: dict[str, Any] = {"range": range, "trange": range, "int": int, "len": len}
         return functions[name](*(_value(argument, frame) for argument in node.args))
     if not all(isinstance(part, _HARMLESS) for part in ast.walk(node)):
@@ -56,8 +59,9 @@ def _rounds() -> list[int] | None:
     return lengths or None
 
 
-def report(loader: Any, fetched: int) -> None:
+def report() -> None:
     """Called after each step. Only a later one shows how many batches a step takes."""
+    loader, fetched = batch_feed.training_loader(), batch_feed.fetched()
     if job.steps == 1:
         _start.update(passes=job.passes, fetched=fetched)
     if job.steps != CAREFUL_STEPS or not (rounds := _rounds()):

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import batch_feed, loop_size
+from . import loop_size
 from .job_state import job
 from .patching import before, clock, guarded, note_line, tell, tell_once
 
@@ -67,7 +67,7 @@ def _gradients(optimizer: Any) -> dict[str, Any]:
     driven = [weight for weight, size in zip(graded, sizes) if size]
     _Steps.samples = []
     for weight in _spread(driven):
-        if not weight.grad.is_sparse:  # Where the gradient is largest: weight decay alone moves the rest too.
+        if not weight.grad.is_sparse:  # Where the gradient is largest, since most rows of an embedding have none.
             at = _local(weight.grad).flatten().argmax()
             _Steps.samples.append((weight, at, _local(weight).flatten()[at].clone()))
     held = set(map(id, weights))
@@ -101,15 +101,16 @@ def _before_step(optimizer: Any, closure: bool) -> None:
 
 @guarded
 def _after_step(optimizer: Any, update: dict[str, Any]) -> None:
+    weights = _weights(optimizer)
+    update["after"] = _fingerprint(weights)
     if "piled" in update:
         moved = [bool(_local(weight).flatten()[at] != old) for weight, at, old in _Steps.samples]
-        update["moved"] = any(moved) if moved else None
+        update["moved"] = (any(moved) or update["after"] != update["before"]) if moved else None
     else:  # Its closure has only now made the gradients.
         update.update(_gradients(optimizer), piled=False)
-    weights = _weights(optimizer)
     update["bad_weight"] = _not_finite(weights, _sizes(weights))[:1]
     update["dtype"] = str(weights[0].dtype).replace("torch.", "") if weights else ""
-    tell(update={**update, "after": _fingerprint(weights)})
+    tell(update=update)
 
 
 def note_backward() -> None:
@@ -124,7 +125,7 @@ def _count_step() -> None:
     if not job.looking:
         _uncleared.clear()
     if job.rehearsing and not job.trainer and not job.enough:
-        loop_size.report(batch_feed.training_loader(), batch_feed.fetched())
+        loop_size.report()
 
 
 def _pre_hook(optimizer: Any, args: Any, kwargs: Any) -> None:

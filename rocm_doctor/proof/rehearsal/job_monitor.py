@@ -23,11 +23,12 @@ STACK_SIGNAL = signal.SIGRTMIN + 7
 LOOK_SECONDS = 1.0
 IDLE_SHARE = 0.15  # Of a core. A launcher that polls its workers stays below it.
 MOVED_BYTES = 1 << 20
-BUSY_FACTOR = 6  # A collective on a GPU spins, but so does a compiler.
+BUSY_FACTOR = 4  # A collective on a GPU spins, but so does a compiler.
 STARTING_FACTOR = 3  # A server may be slow to answer.
 BRIEF_SECONDS = 10  # A helper, such as a compiler's, may have torch for a moment.
 UNANNOUNCED_SECONDS = 180  # From loading torch's library to the end of its import.
 AFTER_THE_EPOCH_SECONDS = 60
+LATE_RANK_SECONDS = 5
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (.+)')
 _LIBRARY = re.compile(r"-packages/|/lib/python|^<|/bin/[^/]+$")
 
@@ -54,7 +55,7 @@ class JobMonitor:
             began = self.record.last("began")
             if began and not self.record.startup_seconds:
                 self.record.startup_seconds = time.monotonic() - self.began
-            if began and len(self.record.ranks_with("finished")) >= began.local:
+            if began and self._all_finished(began.local):
                 time.sleep(LOOK_SECONDS * (began.world > began.local))  # The other nodes still read our store.
                 return "finished"
             if exited:
@@ -62,6 +63,12 @@ class JobMonitor:
             if time.monotonic() - self._looked > LOOK_SECONDS and (end := self._look(keeper.pid)):
                 self.record.stacks = self._stacks(keeper.pid) if end != "finished" else []
                 return end
+
+    def _all_finished(self, expected: int) -> bool:
+        """Not every launcher says how many of the ranks are on this node."""
+        finished = len(self.record.ranks_with("finished"))
+        settled = time.monotonic() - self._moved > LATE_RANK_SECONDS
+        return finished >= expected or (settled and finished == len(self.record.events["began"]))
 
     def _read(self, keeper: "subprocess.Popen[bytes]") -> None:
         assert keeper.stdout
@@ -131,7 +138,8 @@ class JobMonitor:
         files = {
             file: tuple(map(int, file.name.split("-"))) for file in (self.observation.scratch / "stacks").iterdir()
         }
-        asked = sorted((rank, pid, file) for file, (rank, pid) in files.items() if pid in alive)
+        ranks = {began[-1].pid: rank for rank, began in self.record.events["began"].items()}
+        asked = sorted((ranks.get(pid, rank), pid, file) for file, (rank, pid) in files.items() if pid in alive)
         for _rank, pid, _file in asked:
             with contextlib.suppress(psutil.Error):
                 alive[pid].send_signal(STACK_SIGNAL)
