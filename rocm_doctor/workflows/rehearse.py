@@ -26,7 +26,7 @@ from rocm_doctor.environment.keeper import kept
 from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
 from rocm_doctor.proof.experiments.kernel_result import KernelResult
 from rocm_doctor.proof.rehearsal.job_command import job_command, search_path
-from rocm_doctor.proof.rehearsal.job_ending import crash_findings, open_questions
+from rocm_doctor.proof.rehearsal.job_ending import crash_findings, crash_of_our_making, open_questions
 from rocm_doctor.proof.rehearsal.job_monitor import STACK_SIGNAL, End, JobMonitor
 from rocm_doctor.proof.rehearsal.observing import observing
 from rocm_doctor.proof.rehearsal.rehearsal_result import RehearsalResult, findings_in, judge_job
@@ -117,12 +117,13 @@ def _ending(run: _Performance, options: RehearsalOptions, judged: list[Finding])
     crashed = run.end == "exited" and (run.status or record.ranks_with("raised"))
     if run.end == "hung" or (errors and record.ranks_with("loss-detached")):
         return []  # The rules have named the cause.
-    if not crashed or record.ranks_with("stopped-by-cut"):
-        return [] if errors else list(open_questions(record, run.end, options.time_limit))
+    log = run.log.replace(os.getcwd().rstrip("/") + "/", "")
+    excused = list(crash_of_our_making(log)) if crashed and record.ranks_with("ended-early") else []
+    if excused or not crashed:
+        return excused + ([] if errors else list(open_questions(record, run.end, options.time_limit)))
     scanner = Scanner()
     scanner.feed(run.log.encode() + b"\n" + shell_wording(run.status))
     explanation = explain_scan(scanner.finish(), examine_if_possible(run.python), death_clues(run.status, run.memory))
-    log = run.log.replace(os.getcwd().rstrip("/") + "/", "")
     found = crash_findings(explanation, log, ending_text(run.status or 1), record, run.fenced)
     return [finding for finding in found if finding.id not in errors]
 

@@ -43,6 +43,12 @@ def reentrant_checkpointing(record: JobRecord) -> Findings:
 
 def _unmoved(record: JobRecord, updates: list[Update]) -> Findings:
     """Under warm-up the first steps rightly move nothing, so only those at the full rate count."""
+    made = {update.step for update in updates if update.moved is not None}
+    if len(made) > FEWEST_STEPS and updates[-1].full_rate and not any(u.rate or u.moved for u in updates):
+        message = _("The learning rate was 0 at each of {steps} steps.").format(steps=record.steps)
+        # A scheduler that is stepped after each epoch only wastes the first.
+        severity: Severity = "error" if record.over and not record.ranks_with("scheduled") else "warning"
+        yield found_in(record, STEP_LINES, severity, message, _("Call scheduler.step() after each optimizer.step()."))
     judged = [update for update in updates if update.rate >= 0.9 * update.full_rate and update.moved is not None]
     if judged and judged[-1].rate > 1.2 * judged[0].rate:
         return  # A warm-up that the job does by hand.
@@ -86,7 +92,12 @@ def nothing_learns(record: JobRecord) -> Findings:
         if unreached := _always([update.unreached for update in updates]):
             message = _("{count} of the {total} trainable weights got no gradient, and stay as they are.")
             message = message.format(count=len(unreached), total=record.model.trainable)
-            yield found_in(record, (), "info", message, targets, *_named(unreached))
+            advice = targets if "lora_" in unreached[0] else _("Freeze them, unless other inputs will reach them.")
+            yield found_in(record, (), "info", message, advice, *_named(unreached))
+        if 0 < len(outside) < record.model.trainable - len(unreached):  # If all are, the optimizer holds copies.
+            message = _("{count} weights get gradients, but are in no optimizer.").format(count=len(outside))
+            advice = _("Make the optimizer once the model is complete, or freeze what is not to be trained.")
+            yield found_in(record, ("optimizer",), "warning", message, advice, *_named(outside))
     elif outside:
         message = _("The optimizer holds none of the {count} weights that get gradients.").format(count=len(outside))
         advice = _("Make the optimizer after the adapters have been added, from that model's parameters.")
@@ -118,6 +129,8 @@ def gradients_not_cleared(record: JobRecord) -> Findings:
 @rule("model", after=["labels-all-masked"])
 def nan_precision(record: JobRecord) -> Findings:
     taught = [b for b in record.batches if not b.rows or any(row.trained or not row.labels for row in b.rows)]
+    if record.ranks_with("loss-scaled"):  # Then it is the scaled loss that was seen, which may overflow.
+        taught = [batch for batch in taught if not math.isinf(batch.loss)]
     loss = min((b for b in taught if not math.isfinite(b.loss)), key=lambda batch: batch.step, default=None)
     bad = (update for update in record.updates if update.bad_gradient or update.bad_weight)
     update = min(bad, key=lambda update: update.step, default=None)

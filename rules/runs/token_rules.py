@@ -57,10 +57,14 @@ def _fair(rows: list[_Seen]) -> list[_Seen]:
     return [seen for seen in rows if not seen.forced] or rows
 
 
+def _are_one_length(rows: list[_Seen]) -> bool:
+    lengths = [len(seen.content) for seen in rows]
+    return lengths.count(max(lengths)) >= 0.8 * len(rows)
+
+
 def _is_running_text(rows: list[_Seen]) -> bool:
     """Blocks of one length, cut from a stream as for pretraining. They start and end anywhere."""
-    lengths = [len(seen.content) for seen in rows]
-    return lengths.count(max(lengths)) >= 0.8 * len(rows) and not any(seen.has_prompt for seen in rows)
+    return _are_one_length(rows) and not any(seen.has_prompt for seen in rows)
 
 
 def _ending(seen: _Seen, special: SpecialTokens) -> list[int]:
@@ -135,7 +139,7 @@ def labels_misaligned(record: JobRecord) -> Findings:
         message = _("The labels are not shifted, so the model is taught to repeat its input.")
     else:
         message = _("Most labels are not the token that follows in the input.")
-    lines = ("backward",) if own_loss else DATA_LINES
+    lines = ("loss",) if own_loss else DATA_LINES
     yield found_in(record, lines, "error" if late or early else "warning", message, advice)
 
 
@@ -161,6 +165,7 @@ def padding_in_loss(record: JobRecord) -> Findings:
 @rule("model", after=LABELS)
 def answers_truncated(record: JobRecord) -> Findings:
     rows, special = _rows(record), _special(record)
+    dropped, given = record.last("dropped") or (0, 0)
     if cut := _cut(record, rows, special):
         count, total = sum(not seen.forced for seen in cut), len(_fair(rows))
         message = _("The limit of {limit} tokens cuts off the end of the answer in {count:,} of {rows:,} rows.")
@@ -170,6 +175,10 @@ def answers_truncated(record: JobRecord) -> Findings:
         message = message.format(limit=len(cut[0].content), count=count, rows=total)
         severity: Severity = "error" if most else "warning" if count >= max(total / 50, 1) else "info"
         yield found_in(record, DATA_LINES, severity, message, _length_advice(record))
+    if dropped:
+        message = _("trl has dropped {count:,} of {rows:,} rows, in which no token of the answer is within the limit.")
+        severity = "warning" if dropped >= given / 50 else "info"
+        yield found_in(record, DATA_LINES, severity, message.format(count=dropped, rows=given), _length_advice(record))
 
 
 @rule("model", after=(*LABELS, "answers-truncated"))
@@ -187,8 +196,9 @@ def stop_token_not_learned(record: JobRecord) -> Findings:
     endings = [(seen, at) for seen in rows for at in _ending(seen, special)]
     if not rows or _is_running_text(rows) or any(seen.row.is_trained(at) for seen, at in endings):
         return
-    if any(seen.row.ids[at] in special.stops for seen in rows for at in seen.trained):
-        return
+    within = any(seen.row.ids[at] in special.stops for seen in rows for at in seen.trained)
+    if within and (_are_one_length(rows) or any(seen.row.packed for seen in rows)):
+        return  # Packed, or cut at the limit.
     if not endings:
         message = _("None of {rows} rows ends with a stop token, so the model is not taught to stop.")
         advice = _("End each text with tokenizer.eos_token, or format it with the chat template.")

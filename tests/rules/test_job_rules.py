@@ -143,6 +143,7 @@ FAULTY = {
     ],
     "stop-token-not-learned": [
         (job(with_(end=())), "warning"),
+        (job(with_(end=(), joint=(EOS,))), "warning"),
         (job(relabelled(lambda r: [-100 if t == EOS else t for t in r.ids], pad=EOS), special={"pad": EOS}), "error"),
     ],
     "bos-wrong": [
@@ -157,6 +158,9 @@ FAULTY = {
         (job(update=every(with_gradient=0)), "error"),
         (job(update=every(moved=False)), "error"),
         (job(update=every(moved=False, rate=0, full_rate=0)), "error"),
+        (job(update=every(moved=False, rate=0)), "error"),
+        (job(update=every(moved=False, rate=0), sign="scheduled"), "warning"),
+        (job(update=every(outside=["head"]), model=TrainedModel("m", trainable=5)), "warning"),
         (job(sign=["never-steps", "optimizer-made"]), "error"),
     ],
     "gradients-not-cleared": [(job(update=lambda step, rank: {"piled": step > 1}), "error")],

@@ -47,6 +47,11 @@ def test_a_trainer_evaluates_saves_and_goes_on_without_uploading(rehearse):
     assert "⟦it is" in rocm_doctor.render(result) and "&lt;/s&gt;" in result._repr_html_()
 
 
+def test_rows_that_trl_drops_are_counted(rehearse):
+    result = rehearse(SFT, ("90 if n == 777", "90 if n % 3 == 0"), ("bf16=False", "bf16=False, max_length=40"))
+    assert list(raised(result)) == ["answers-truncated"] and "333 of 999" in raised(result)["answers-truncated"].message
+
+
 def test_a_crash_at_a_late_evaluation_comes_at_once_with_its_line(rehearse):
     result = rehearse(SFT, ("processing_class=tokenizer", "processing_class=tokenizer, compute_metrics=lambda p: p.no"))
     assert list(raised(result)) == ["user-code"] and "compute_metrics" in raised(result)["user-code"].evidence[1]
@@ -59,6 +64,11 @@ def test_the_longest_row_comes_early_and_a_loss_of_the_jobs_own_is_followed(rehe
     assert list(raised(unshifted)) == ["labels-misaligned"]
 
 
+OVERFLOWING = [
+    ("parameters())", "parameters(), fused=True); scaler = torch.amp.GradScaler('cpu', 2.0**127)"),
+    ("loss.backward()", "scaler.scale(1e4 * loss).backward()"),
+    ("optimizer.step()", "scaler.step(optimizer); scaler.update()"),
+]
 ACCUMULATING = (
     "        optimizer.step()\n        optimizer.zero_grad()",
     "        if step % 4 == 3:\n            optimizer.step()\n            optimizer.zero_grad(set_to_none=False)",
@@ -69,6 +79,7 @@ ACCUMULATING = (
     ("edits", "steps"),
     [
         ([ACCUMULATING], 75_000),
+        (OVERFLOWING, 300_000),
         ([("sampler = None", "sampler, model = None, torch.compile(model, backend='eager', fullgraph=True)")], 300_000),
         (
             [
@@ -100,6 +111,13 @@ def test_a_plain_loop_passes_and_its_steps_are_read_from_it(rehearse, edits, ste
 def test_a_fault_is_named_with_its_line(rehearse, edit, id, said):
     result = rehearse(PLAIN, edit)
     assert list(raised(result)) == [id] and said in rocm_doctor.render(result) and not result.passed
+
+
+@pytest.mark.parametrize(("ending", "severity"), [("print(best)", "warning"), ("print(bets)", "error")])
+def test_a_crash_that_the_short_epoch_may_have_caused_is_no_error(rehearse, ending, severity):
+    later = ("        loss.backward()", "        loss.backward()\n        if step == 90: best = loss")
+    result = rehearse(PLAIN, later, ("    torch.save(", f"    {ending}; torch.save("))
+    assert [finding.severity for finding in raised(result).values()] == [severity]
 
 
 def test_two_ranks_that_bypass_the_wrapper_and_the_sampler(rehearse):

@@ -15,12 +15,14 @@ Sign = Literal[
     "optimizer-made",
     "loss-detached",  # No weight that requires a gradient leads to it.
     "never-steps",
+    "loss-scaled",
     "steps-skipped",  # By a loss scaler, every time.
     "reentrant",
     "reentrant-unconnected",  # None of the checkpoint's inputs requires a gradient.
     "ranks-apart-by-design",
-    "loader-cut",
-    "stopped-by-cut",  # The job did not expect its loader to end.
+    "moves-by-hand",  # Its weights change without an optimizer.
+    "scheduled",  # A scheduler of the learning rate was stepped.
+    "ended-early",  # The job's own code goes on after we have cut its epoch, or its training, short.
     "raised",
     "finished",
 ]
@@ -140,6 +142,7 @@ class JobEvents(msgspec.Struct):
     special_tokens: SpecialTokens
     schedule: Schedule
     search: RowSearch
+    dropped: tuple[int, int]  # By trl, and of how many rows.
     example: list[Span]
     pulse: Pulse
     batch: Batch
@@ -179,7 +182,8 @@ class JobRecord:
         return [rank for rank, signs in self.events["sign"].items() if sign in signs]
 
     def line(self, *purposes: str) -> SourceLine | None:
-        lines = {line.purpose: line for line in self.all("line")[::-1]}
+        """Of several, the last before training began: the earlier ones often serve a first try of the model."""
+        lines = {line.purpose: line for line in self.all("line")}
         return next((lines[purpose] for purpose in purposes if purpose in lines), None)
 
     @property

@@ -99,9 +99,9 @@ def _longest_row(dataset: Any) -> tuple[int, int]:
 
 @guarded
 def _with_longest_row(loader: Any, indices: Any) -> Any:
-    """Only one row is exchanged, so the batch is one that the real run could meet. A custom sampler's may not be."""
+    """Only one row is exchanged, so the batch is one that the real run could meet, if all batches have one size."""
     sampler = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
-    if type(sampler) is not torch.utils.data.BatchSampler or not indices or not isinstance(indices[0], int):
+    if not (isinstance(getattr(sampler, "batch_size", None), int) and indices and isinstance(indices[0], int)):
         return None
     try:
         number, searched = _longest_row(loader.dataset)
@@ -127,8 +127,9 @@ def _next(original: Any, iterator: Any) -> Any:
     loader = _loaders.get(iterator)
     job.calls += 1
     if job.rehearsing and loader is not None and iterator._num_yielded and _should_end(iterator, loader):
-        _Feed.cut |= loader is _Feed.training
-        tell_once("sign", "loader-cut")
+        if loader is _Feed.training:
+            _Feed.cut = True
+            tell_once("sign", "ended-early")
         raise StopIteration
     with job.timing("data"):
         batch = original(iterator)

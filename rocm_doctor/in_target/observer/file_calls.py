@@ -26,6 +26,7 @@ _OS = {
 NATIVE = {
     "safetensors": {"serialize_file": "-w", "safe_open": "r"},
     "torch": {"save": "-w", "load": "r", "serialization.save": "-w", "serialization.load": "r"},
+    "torch.jit": {"save": "-w", "load": "r", "RecursiveScriptModule.save": "-w"},
     "tokenizers": {"Tokenizer.save": "-w", "Tokenizer.from_file": "r"},
     "pyarrow": {"memory_map": "r"},
     "sqlite3": {"connect": "c"},

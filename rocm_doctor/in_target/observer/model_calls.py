@@ -27,6 +27,7 @@ class _Passes:
     inside = False
     not_finite: Any = None  # The first module whose output was so.
     step, in_step = 0, 0
+    first_weights: list[float] = []
 
 
 def _tensors(value: Any) -> Iterator[Any]:
@@ -59,14 +60,18 @@ def _trace(module: Any, args: Any, output: Any) -> None:
             _Passes.not_finite = module
 
 
+def _trace_early(module: Any, args: Any, output: Any) -> None:
+    if job.rehearsing and job.careful and not own.busy and torch.is_grad_enabled():
+        _trace(module, args, output)
+
+
 def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_compiling():
         return _plain_call(module, *args, **kwargs)
     job.calls += 1
     if _Passes.inside or own.busy or not job.looking:
         output = _plain_call(module, *args, **kwargs)
-        if job.rehearsing and job.careful and not own.busy and torch.is_grad_enabled():
-            _trace(module, args, output)
+        _trace_early(module, args, output)
         return output
     if isinstance(module, torch.nn.CrossEntropyLoss):
         return _plain_call(module, *args, **kwargs)
@@ -74,14 +79,17 @@ def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     _Passes.inside = True
     try:
         with job.timing("forward"):
-            return _plain_call(module, *args, **kwargs)
+            output = _plain_call(module, *args, **kwargs)
     finally:
         _Passes.inside = False
+    _trace_early(module, args, output)
+    return output
 
 
 def _own_loss(input: Any, target: Any, *args: Any, **kwargs: Any) -> None:
     """A loss that the job takes itself overrules the labels that it gave the model."""
     if not _Passes.inside and _Passes.calls and input.requires_grad and not target.is_floating_point():
+        note_line("loss")
         _Passes.calls[-1].take_targets(target, kwargs.get("ignore_index", -100), kwargs.get("reduction") != "none")
 
 
@@ -128,6 +136,7 @@ def _before_backward(loss: Any) -> None:
     if call and job.model is None:
         job.model = call.module
         model_facts.report()
+        _Passes.first_weights = optimizer_steps.model_fingerprint()
     job.passes += 1
     _Passes.step, _Passes.in_step = job.steps, _Passes.in_step + 1 if _Passes.step == job.steps else 1
     note_line("backward")
@@ -140,8 +149,9 @@ def _before_backward(loss: Any) -> None:
         optimizer_steps.note_backward()
         if call and _Passes.in_step <= BATCHES_OF_A_STEP:
             _report_batch(call, loss)
-    if _Passes.in_step > MOST_PASSES_WITHOUT_A_STEP and not (job.trainer or job.enough):
-        tell_once("sign", "never-steps")
+    if _Passes.in_step == MOST_PASSES_WITHOUT_A_STEP and not (job.trainer or job.steps):
+        unchanged = optimizer_steps.model_fingerprint() == _Passes.first_weights
+        tell_once("sign", "never-steps" if unchanged else "moves-by-hand")
         if job.rehearsing:
             job.finish()
 

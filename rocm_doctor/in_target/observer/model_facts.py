@@ -94,4 +94,4 @@ def follow_tokenizers(module: Any) -> None:
     kind = module.PreTrainedTokenizerBase
     before(kind, "__init__", lambda made, /, *args, **kwargs: _tokenizers.append(weakref.ref(made)))
     if job.rehearsing:
-        before(kind, "__call__", lambda *args, **kwargs: note_line("tokenize"))
+        before(kind, "__call__", lambda *args, **kwargs: None if job.passes else note_line("tokenize", each=True))

@@ -77,9 +77,10 @@ def main() -> None:
     vars(page).update(_escape=_escape, display=print, _runner=runner)
     for number, source in listing["cells"].items():
         label = f"{name}, cell {number}"
-        linecache.cache[label] = (len(source), None, source.splitlines(True), label)
+        code = _as_python(source)
+        linecache.cache[label] = (len(code), None, code.splitlines(True), label)
         try:
-            exec(compile(_as_python(source), label, "exec"), vars(page))
+            exec(compile(code, label, "exec"), vars(page))
         except Exception:
             traceback.print_exc()  # The built-in hook does not know the cells' text.
             sys.exit(1)

@@ -36,27 +36,27 @@ def _answer_with_stacks() -> None:
     faulthandler.register(job.settings["stack_signal"], file, all_threads=False)
 
 
-def _observe_trainer(module: Any) -> None:
-    from . import trainer_events
-
-    trainer_events.follow(module)
+def _trainer_events() -> Any:
+    """Not before it is needed, since it imports torch."""
+    return importlib.import_module(".trainer_events", __package__)
 
 
 def _note_local_sgd(module: Any) -> None:
     before(module.LocalSGD, "__enter__", lambda *args: tell_once("sign", "ranks-apart-by-design"))
 
 
-def _note_crash(kind: Any, *args: Any) -> None:
+def _note_crash(*args: Any) -> None:
     """A pipe into tee would hide the status."""
     if job.passes:
-        tell(sign="stopped-by-cut" if kind is StopIteration and job.enough else "raised")
+        tell(sign="raised")
 
 
 @guarded
 def start() -> None:
     patches: dict[str, list[Callable[[Any], None]]] = defaultdict(list)
     patches["torch"].append(_observe_torch)
-    patches["transformers.trainer"].append(_observe_trainer)
+    patches["transformers.trainer"].append(lambda module: _trainer_events().follow(module))
+    patches["trl.trainer.sft_trainer"].append(lambda module: _trainer_events().follow_preparation(module))
     patches["transformers.tokenization_utils_base"].append(model_facts.follow_tokenizers)
     patches["accelerate.local_sgd"].append(_note_local_sgd)
     if job.rehearsing:

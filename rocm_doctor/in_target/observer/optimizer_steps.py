@@ -65,8 +65,10 @@ def _gradients(optimizer: Any) -> dict[str, Any]:
     graded = [weight for weight in weights if weight.grad is not None]
     sizes = _sizes([weight.grad for weight in graded])
     driven = [weight for weight, size in zip(graded, sizes) if size]
+    # A loss scaler overflows on purpose, and a fused optimizer then skips the step by itself.
+    scaled, overflowed = hasattr(optimizer, "found_inf"), _not_finite(graded, sizes)
     _Steps.samples = []
-    for weight in _spread(driven):
+    for weight in [] if overflowed else _spread(driven):
         if not weight.grad.is_sparse:  # Where the gradient is largest, since most rows of an embedding have none.
             at = _local(weight.grad).flatten().argmax()
             _Steps.samples.append((weight, at, _local(weight).flatten()[at].clone()))
@@ -80,8 +82,7 @@ def _gradients(optimizer: Any) -> dict[str, Any]:
         "unreached": [name for name, weight in named if id(weight) in held and weight.grad is None],
         "outside": [name for name, weight in named if id(weight) not in held and weight.grad is not None],
         "piled": piled,
-        # The backward pass meets the last one first. A loss scaler overflows on purpose, and then skips the step.
-        "bad_gradient": [] if hasattr(optimizer, "found_inf") else _not_finite(graded, sizes)[-1:],
+        "bad_gradient": [] if scaled else overflowed[-1:],  # The backward pass meets the last one first.
     }
 
 
@@ -113,6 +114,10 @@ def _after_step(optimizer: Any, update: dict[str, Any]) -> None:
     tell(update=update)
 
 
+def model_fingerprint() -> list[float]:
+    return [] if job.model is None else _fingerprint([w for w in job.model.parameters() if w.requires_grad])
+
+
 def note_backward() -> None:
     for optimizer, weight in list(_uncleared.items()):
         if weight.grad is None or not _sizes([weight.grad])[0]:
@@ -128,19 +133,24 @@ def _count_step() -> None:
         loop_size.report()
 
 
+def _outside_the_phases() -> float:
+    """A closure runs the model inside the step."""
+    return clock() - sum(job.spent.values())
+
+
 def _pre_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
     if _Steps.outermost is None and not torch.compiler.is_compiling():
         _Steps.outermost = optimizer
         if job.looking:
             _before_step(optimizer, any(map(callable, [*args[1:], *kwargs.values()])))
-        _Steps.began = clock()
+        _Steps.began = _outside_the_phases()
 
 
 def _post_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
     if _Steps.outermost is not optimizer:
         return
     with job.timing("optimizer"):  # Which waits for the device.
-        job.spent["optimizer"] += clock() - _Steps.began
+        job.spent["optimizer"] += _outside_the_phases() - _Steps.began
     update, _Steps.outermost, _Steps.update = _Steps.update, None, None
     if update:
         _after_step(optimizer, update)
@@ -154,9 +164,16 @@ def _made(*args: Any, **kwargs: Any) -> None:
     note_line("optimizer")
 
 
+def _scheduled(*args: Any, **kwargs: Any) -> None:
+    if job.steps:  # A scheduler also steps once as it is made.
+        tell_once("sign", "scheduled")
+
+
 def install() -> None:
     from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
     register_optimizer_step_pre_hook(_pre_hook)
     register_optimizer_step_post_hook(_post_hook)
+    before(torch.optim.lr_scheduler.LRScheduler, "step", _scheduled)
+    before(torch.amp.GradScaler, "scale", lambda *args, **kwargs: tell_once("sign", "loss-scaled"))
     before(torch.optim.Optimizer, "__init__", _made)

@@ -94,9 +94,9 @@ def users_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def note_line(purpose: str) -> None:
-    """The first line of the user's own that serves this purpose."""
-    if f"line {purpose}" not in _told and (frame := next(users_frames(), None)):
+def note_line(purpose: str, *, each: bool = False) -> None:
+    """The first line of the user's own that serves this purpose, or each."""
+    if (each or f"line {purpose}" not in _told) and (frame := next(users_frames(), None)):
         file, number = frame.f_code.co_filename, frame.f_lineno
         text = linecache.getline(file, number).strip()
-        tell_once("line", {"purpose": purpose, "file": file, "number": number, "text": text}, purpose)
+        tell_once("line", {"purpose": purpose, "file": file, "number": number, "text": text}, "" if each else purpose)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
 from typing import Any
@@ -109,7 +110,29 @@ def _train(original: Any, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
         job.trainer = None
     if job.rehearsing and job.passes and not job.settings["to_end"]:
         job.finish()
+    if job.enough:
+        tell_once("sign", "ended-early")
     return result
+
+
+@guarded
+def _note_dropped(original: Any, args: Any, kwargs: Any, prepared: Any) -> None:
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    rows = len(given["dataset"]) if hasattr(given.get("dataset"), "__len__") else 0
+    if rows and given.get("dataset_name") == "train" and not given.get("packing") and len(prepared) < rows:
+        tell(dropped=(rows - len(prepared), rows))
+
+
+def _prepare_dataset(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    prepared = original(*args, **kwargs)
+    _note_dropped(original, args, kwargs, prepared)
+    return prepared
+
+
+def follow_preparation(module: Any) -> None:
+    """trl silently drops the rows whose answer lies wholly beyond the length limit."""
+    if hasattr(module.SFTTrainer, "_prepare_dataset"):
+        around(module.SFTTrainer, "_prepare_dataset", _prepare_dataset)
 
 
 def follow(module: Any) -> None:

@@ -1,10 +1,12 @@
 """Why a rehearsal did not reach its end: the job's crash, or something that leaves the question open."""
 
+import contextlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from rocm_doctor.core.facts.job_record import JobRecord, location_of
-from rocm_doctor.core.findings import Finding
+from rocm_doctor.core.findings import Finding, Location
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import last_line
 from rocm_doctor.diagnosis.finding_pages import pages
@@ -14,12 +16,45 @@ from rocm_doctor.rules.base import manual
 
 INCOMPLETE, CRASHED = "rehearsal-incomplete", "job-crashed"
 _FRAME = re.compile(r'File "((?!.*(?:-packages/|/lib/python|_rocm_doctor_task|/bin/))[^"<]+)", line (\d+).*\n.*?  (.*)')
+_RAISED = re.compile(
+    r"^(?:\[rank\d+\]: )?((?:\w+\.)*(?!ChildFailed|CalledProcess)[A-Z]\w*(?:Error|Iteration)\b.*)$", re.MULTILINE
+)
+_NEEDS_THE_WHOLE_RUN = re.compile(
+    "StopIteration|ZeroDivisionError|UnboundLocalError|IndexError|AssertionError|NoneType|empty|must match the size"
+    "|inconsistent numbers|could not be broadcast|does not match length|same length|invalid for input of size"
+)
+_READS = re.compile("load|from_pretrained|read|copy")
 _FENCED = re.compile(r"^.*(Permission denied|os error 13|Invalid cross-device link).*$", re.MULTILINE)
 _SCRATCH_FULL = re.compile(r"^.*No space left on device.*$", re.MULTILINE)
 
 
 def incomplete(message: str, advice: str, *evidence: str) -> Finding:
     return Finding(INCOMPLETE, "error", message, evidence, manual(advice), "system")
+
+
+def _own_line(log: str) -> tuple[list[str], Location | None]:
+    frames = _FRAME.findall(log)[-1:]
+    place = [_("{file}, line {line}").format(file=file, line=line) + f": {text.strip()}" for file, line, text in frames]
+    return place, next((location_of(file, int(line)) for file, line, _text in frames), None)
+
+
+def _is_assigned(name: str, location: Location | None) -> bool:
+    """Somewhere in the file, and so no mere typing error."""
+    with contextlib.suppress(OSError):
+        source = Path(location.file).read_text(errors="replace") if location else ""
+        return bool(re.search(rf"\b{name}\b[\w, ]*=(?!=)", source))
+    return False
+
+
+def crash_of_our_making(log: str) -> Iterator[Finding]:
+    """Code that follows an epoch or the training may rightly count on all of it having run."""
+    (place, location), error = _own_line(log), "".join(_RAISED.findall(log)[-1:])
+    unset = re.match(r"NameError: name '(\w+)'", error)
+    reads_back = re.search("OSError|NotFound|HFValidation|Can't find", error) and _READS.search("".join(place))
+    if _NEEDS_THE_WHOLE_RUN.search(error) or reads_back or (unset and _is_assigned(unset[1], location)):
+        message = _("The job died after the rehearsal had cut its training short, and perhaps only for that reason.")
+        advice = _("If this line needs a whole epoch or a later step, nothing is wrong. What follows it did not run.")
+        yield Finding(CRASHED, "warning", message, (error[:400], *place), manual(advice), "libraries", location)
 
 
 def crash_findings(explanation: Explanation, log: str, ending: str, record: JobRecord, fenced: bool) -> list[Finding]:
@@ -34,9 +69,7 @@ def crash_findings(explanation: Explanation, log: str, ending: str, record: JobR
         return [incomplete(message, advice, refused[0][:300])]
     when = _("The job died after {steps} steps.").format(steps=record.steps)
     when = when if record.steps else _("The job died before its first step.")
-    frames = _FRAME.findall(log)[-1:]
-    place = [_("{file}, line {line}").format(file=file, line=line) + f": {text.strip()}" for file, line, text in frames]
-    location = next((location_of(file, int(line)) for file, line, _text in frames), None)
+    place, location = _own_line(log)
     if (cause := next(iter(explanation.faults), None)) and (sure or not explanation.unexplained):
         others = [other.id for other in explanation.faults[1:] if other.line == cause.line]
         evidence = (cause.line[:400], *place, *[_("Less likely: {ids}").format(ids=", ".join(others))] * bool(others))
@@ -61,7 +94,7 @@ def open_questions(record: JobRecord, end: End, limit: float) -> Iterator[Findin
         yield incomplete(message, _("Give the command that trains, in the foreground and on this machine."))
     elif not record.steps:
         message = _("The job made no step of a torch optimizer, so its learning could not be observed.")
-        yield incomplete(message, _("Call optimizer.step() after backward()."))
+        yield incomplete(message, _("Update the weights through an optimizer of torch.optim."))
     elif unseen := record.all("unseen"):
         message = _("A part of the observer failed on this job, so something may have been missed.")
         yield incomplete(message, _("This is a bug in rocm-doctor, not in your environment."), *dict.fromkeys(unseen))

@@ -98,7 +98,7 @@ class JobMonitor:
         if self._stands_still(now):
             record.still_seconds = now - self._moved
             return "hung"
-        if record.ranks_with("loader-cut") and not (record.trainer or self.to_end):
+        if record.ranks_with("ended-early") and not self.to_end:
             self._epoch_cut = self._epoch_cut or now
             if now - self._epoch_cut > AFTER_THE_EPOCH_SECONDS and now - self._moved < 3 * LOOK_SECONDS:
                 return "finished"

@@ -36,8 +36,8 @@ def _best_saving(whole: Forecast) -> str | None:
     """What takes the largest share of the run besides the model's own arithmetic, if that is worth a change."""
     if not (step := whole.step):
         return None
-    total = whole.seconds or step.seconds
-    stepping = (whole.steps or 1) / total if whole.seconds else 1 / total
+    total = (whole.steps or 1) * step.seconds + (whole.evaluation_seconds or 0) + (whole.checkpoint_seconds or 0)
+    stepping = (whole.steps or 1) / total
     rest = step.seconds - sum(getattr(step, phase) for phase in PHASES)
     shares = {
         N_("{share:.0%} of the run waits for data: prepare it beforehand, or add workers."): step.data * stepping,
@@ -48,7 +48,7 @@ def _best_saving(whole: Forecast) -> str | None:
     }
     advice, share = max(shares.items(), key=lambda pair: pair[1])
     if share < 0.2:
-        return _("The time goes into the model itself. Only fewer tokens or a faster precision would shorten it much.")
+        return _("The time goes into the model itself. Only less input or a faster precision would shorten it much.")
     return _(advice).format(share=share)
 
 
@@ -104,7 +104,7 @@ def _section(title: str, facts: Iterator[str]) -> Iterator[Line]:
 
 
 def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
-    ids = {finding.id for finding in result.findings}
+    ids = {finding.id for finding in result.findings if finding.severity == "error"}
     if result.output.strip() and ids & {CRASHED, INCOMPLETE}:
         yield Line(_("The end of the job's output:"), "strong")
         yield from (Line(f"    {line}", "dim") for line in result.output.strip().splitlines()[-OUTPUT_LINES:])
@@ -117,7 +117,8 @@ def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
         yield Line()
     if result.passed:
         yield Line(f"{MARKS['ok']} " + _("PASSED: no error in {steps} steps.").format(steps=result.steps), "ok")
-        yield next_line(result.command)
+        if not result.command.rstrip("'").endswith(".ipynb"):
+            yield next_line(f"rocm-doctor run --watch -- {result.command}")
     elif all(finding.id == INCOMPLETE for finding in result.findings if finding.severity == "error"):
         yield Line(f"{MARKS['error']} " + _("NOT PROVEN: the job could not be judged."), "error")
     else:
