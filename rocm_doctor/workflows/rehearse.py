@@ -161,12 +161,12 @@ def rehearse(words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue
         findings += trials.findings
     elif trials:
         skipped.append(Skipped("kernel-wrong", trials, "torch"))
-    search = record.last("search")
+    search, whole = record.last("search"), forecast(record)
     result = RehearsalResult(
         verdict="fail" if any(finding.severity == "error" for finding in findings) else "pass",
         command=shell(*words),
         model=record.model.name,
-        device=record.model.device if record.steps else "",
+        device="cuda" if whole.vram_bytes else "cpu" if record.steps else "",
         ranks=len(record.events["began"]),
         steps=record.steps,
         seconds=round(time.monotonic() - began, 1),
@@ -179,7 +179,7 @@ def rehearse(words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue
         checked=tuple(r.rule.id for r in rulings if record.steps and not (r.findings or r.skipped)),
         skipped=tuple(skipped),
         example=tuple(record.last("example") or ()),
-        forecast=forecast(record),
+        forecast=whole,
         withheld=tuple(dict.fromkeys(record.all("withheld"))),
         fenced=run.fenced,
         output=run.log[-KEPT_OUTPUT:],

@@ -59,7 +59,7 @@ def disk_full(record: JobRecord) -> Findings:
     # A new checkpoint is written before the oldest is deleted.
     rotates = bool(schedule.kept and schedule.kept < (schedule.checkpoints or 0))
     if (needed := whole.checkpoint_bytes + whole.one_checkpoint_bytes * rotates) > record.disk_free:
-        message = _("The checkpoints need {needed}, at {one} each, and {free} are free in {folder}.")
+        message = _("The checkpoints need {needed}, from {one} each, and {free} are free in {folder}.")
         sizes = {"needed": size(needed), "one": size(whole.one_checkpoint_bytes), "free": size(record.disk_free)}
         advice = _("Set or lower save_total_limit, raise save_steps, or move output_dir to a larger disk.")
         yield found_in(record, ("train",), "error", message.format(folder=schedule.folder, **sizes), advice)

@@ -16,6 +16,7 @@ from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.proof.experiments.candidates import candidates
 from tests.support import stand_in_gpu
 from tests.support.command import doctor, document
+from tests.support.jobs import SFT, written
 from tests.support.machines import diagnosis_of, gpu, machine
 
 pytestmark = pytest.mark.slow
@@ -226,3 +227,13 @@ def test_smoke_gives_up_only_after_one_row_with_checkpointing(smoke):
     ]
     assert "while evaluating" in evaluation["message"]
     assert (result["outcome"], last["severity"]) == ("failed", "error")
+
+
+def test_a_rehearsal_on_the_gpu_reports_its_memory_and_tries_its_kernels_there(training_python, stand_in, tmp_path):
+    script = written(tmp_path, SFT, ("bf16=False", "fp16=True, bf16=False, dataloader_pin_memory=False"))
+    env = stand_in | {"HF_HUB_OFFLINE": "1"}
+    ran = doctor("rehearse", "--json", "--steps", 6, "--", training_python, script, env=env, cwd=tmp_path)
+    result = json.loads(ran.stdout)
+    assert (result["verdict"], result["findings"], result["device"]) == ("pass", [], "cuda"), ran.stderr
+    assert 0 < result["forecast"]["peak_memory_bytes"] < 100 * MIB and result["trials"]
+    assert result["forecast"]["vram_bytes"] == stand_in_gpu.TOTAL_BYTES

@@ -239,7 +239,7 @@ def test_a_failing_tool_is_quoted_and_explained(tools, name, has_libraries, word
     variables = tools if has_libraries else {}
     tool = run_tool(Host(os.environ | variables), name)
     assert not tool.reading.gpus and words in tool.reading.error and "\x1b" not in tool.reading.error
-    (finding,) = diagnosis_of(machine(rocm={"tools": (tool,)})).report.findings
+    (finding,) = diagnosis_of(machine(rocm={"tools": (tool,)})).report.problems
     assert finding.id == "rocm-tool-failed" and words in finding.evidence[0]
     said = run(name, **variables)
     assert explained(said.stdout + said.stderr)[0] == cause

@@ -219,6 +219,11 @@ def test_the_forecast_and_the_disk(kept, free, total, full):
     assert verdict(record) == ({"disk-full": "error"} if full else {})
 
 
+def test_later_checkpoints_hold_a_longer_log():
+    record = job(schedule=Schedule(1000, checkpoints=10, kept=2), checkpoint=Checkpoint(1, 5000, growth=20))
+    assert forecast(record).checkpoint_bytes == (5000 + 20 * 900) + (5000 + 20 * 1000)
+
+
 def test_little_ram_is_a_warning():
     record = job()
     record.ram_total, record.ram_least_free = 100 * GIB, 2 * GIB

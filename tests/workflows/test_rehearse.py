@@ -40,7 +40,7 @@ def test_a_trainer_evaluates_saves_and_goes_on_without_uploading(rehearse):
     result = rehearse(SFT, to_end=True)
     whole = result.forecast
     assert (raised(result), result.passed, result.steps, result.evaluated, result.saved) == ({}, True, 8, True, True)
-    assert (whole.steps, whole.checkpoint_bytes) == (50_000, 3 * whole.one_checkpoint_bytes)
+    assert whole.steps == 50_000 and whole.checkpoint_bytes > 3 * whole.one_checkpoint_bytes
     assert whole.seconds > 50_000 * whole.step.seconds + whole.evaluation_seconds and result.trials
     assert "reloaded 36" in result.output and "transformers.push_to_hub" in result.withheld
     assert [span.trained for span in result.example] == [False, True] and result.example[1].text.endswith("</s>")

@@ -45,6 +45,10 @@ def forecast(record: JobRecord) -> Forecast:
     kept = min(count, schedule.kept or count) if schedule and count else count
     evaluating = schedule.evaluations * record.last("evaluation") if schedule and record.all("evaluation") else None
     saving = count * record.last("checkpoint").seconds if count and one is not None else None
+    stored = 0 if kept == 0 else None
+    if schedule and count and kept and one is not None:
+        mean_step = schedule.steps * (2 * count - kept + 1) / (2 * count)  # Of those that are kept.
+        stored = round(kept * (one + record.last("checkpoint").growth * mean_step))
     seconds = None
     if schedule and step:
         seconds = round(record.startup_seconds + schedule.steps * step.seconds + (evaluating or 0) + (saving or 0), 1)
@@ -52,7 +56,7 @@ def forecast(record: JobRecord) -> Forecast:
         steps=schedule.steps if schedule else None,
         seconds=seconds,
         peak_memory_bytes=(fullest and fullest.vram_bytes) or ram,
-        checkpoint_bytes=kept * one if kept and one is not None else 0 if kept == 0 else None,
+        checkpoint_bytes=stored,
         one_checkpoint_bytes=one,
         free_disk_bytes=record.disk_free,
         peak_ram_bytes=ram,

@@ -39,8 +39,6 @@ class TrainingProcess(msgspec.Struct, frozen=True):
 class TrainedModel(msgspec.Struct, frozen=True):
     name: str
     kind: str = ""
-    device: str = "cpu"
-    half: bool = False
     shares_keys: bool = False
     sharded: bool = False
     trainable: int = 0
@@ -95,6 +93,7 @@ class Schedule(msgspec.Struct, frozen=True):
 class Checkpoint(msgspec.Struct, frozen=True):
     seconds: float
     bytes: int
+    growth: float = 0  # Bytes, with each step.
 
 
 class Pulse(msgspec.Struct, frozen=True):

@@ -94,11 +94,12 @@ class JobState:
     def tell_pulse(self) -> None:
         pulse = {"calls": self.calls, "ram_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10}
         cuda = sys.modules["torch"].cuda
-        weight = next(self.model.parameters(), None) if self.model is not None else None
-        if weight is not None and weight.is_cuda:
-            pulse["vram_bytes"] = cuda.max_memory_reserved(weight.device)
-            pulse["vram_needed"] = cuda.max_memory_allocated(weight.device)
-            pulse["vram_total"] = cuda.get_device_properties(weight.device).total_memory
+        gpus = range(cuda.device_count()) if cuda.is_initialized() else ()
+        if used := [gpu for gpu in gpus if cuda.max_memory_reserved(gpu)]:
+            fullest = max(used, key=cuda.max_memory_reserved)
+            pulse["vram_bytes"] = cuda.max_memory_reserved(fullest)
+            pulse["vram_needed"] = cuda.max_memory_allocated(fullest)
+            pulse["vram_total"] = cuda.get_device_properties(fullest).total_memory
         tell(pulse=pulse)
 
     def end_step(self) -> None:

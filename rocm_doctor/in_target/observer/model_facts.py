@@ -78,8 +78,6 @@ def report() -> None:
     facts = {
         "name": getattr(config, "_name_or_path", "") or type(job.model).__name__,
         "kind": getattr(config, "model_type", ""),
-        "device": weights[0].device.type,
-        "half": any("float16" in str(weight.dtype) for weight in weights),
         "shares_keys": bool(getattr(getattr(config, "text_config", config), "num_kv_shared_layers", 0)),
         "sharded": sharded or any(_SHARDED.search(type(module).__name__) for module in job.model.modules()),
         "trainable": len(trainable),

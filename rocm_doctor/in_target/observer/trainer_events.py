@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import math
 import os
 from typing import Any
@@ -53,6 +54,15 @@ def _folder_bytes(folder: str) -> int:
     return sum(os.path.getsize(os.path.join(at, name)) for at, _, names in os.walk(folder) for name in names)
 
 
+def _log_bytes_per_step(args: Any, state: Any) -> float:
+    """Each checkpoint holds the whole log so far."""
+    entry = next((entry for entry in state.log_history if "loss" in entry), None)
+    if not (entry and _strategy(args, "logging") == "steps"):
+        return 0
+    text = json.dumps(entry, indent=2, default=str)
+    return float((len(text) + 4 * (text.count("\n") + 1) + 2) / state.logging_steps)
+
+
 def _end_early(args: Any, state: Any, control: Any) -> None:
     _Events.steps += 1
     if _Events.steps - job.steps >= MOST_SKIPPED_STEPS:
@@ -75,7 +85,8 @@ def _after_event(event: str, args: Any, state: Any, control: Any) -> None:
         tell(evaluation=(clock() - _Events.since) * batch_feed.shorten_evaluation(False))
     elif event == "on_save":
         folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
-        tell(checkpoint={"seconds": clock() - _Events.since, "bytes": _folder_bytes(folder)})
+        sizes = {"bytes": _folder_bytes(folder), "growth": _log_bytes_per_step(args, state)}
+        tell(checkpoint={"seconds": clock() - _Events.since, **sizes})
     if job.rehearsing and event in ("on_step_end", "on_epoch_end"):
         # Metrics may need every row, and what they gather may be what fills the memory.
         batch_feed.shorten_evaluation(control.should_evaluate and job.trainer.compute_metrics is None)
