@@ -33,19 +33,16 @@ evaluated = rows.select(range(400))
 trl.SFTTrainer(model, settings, train_dataset=rows, eval_dataset=evaluated, processing_class=tokenizer).train()
 """
 LOOP = """\
-import time
-
 def collate(rows):
     batch = tokenizer([r["prompt"] + r["completion"] + " </s>" for r in rows], padding=True, return_tensors="pt")
     return {{**batch, "labels": batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)}}
 
-optimizer, began = torch.optim.AdamW(model.parameters()), time.perf_counter()
+optimizer = torch.optim.AdamW(model.parameters())
 for epoch in range({epochs}):
     for batch in torch.utils.data.DataLoader(rows, batch_size={batch}, collate_fn=collate, shuffle=True):
         model(**batch).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-print(time.perf_counter() - began)
 """
 FULL = ('model = peft.get_peft_model(model, peft.LoraConfig(target_modules=["v_proj"]))\n', "")
 BY_EPOCH = 'num_train_epochs=6, eval_strategy="epoch", save_strategy="epoch", save_total_limit=2'
@@ -55,7 +52,6 @@ JOBS = {
     "all weights, with accumulation": (TRAINER.format(settings=BY_STEP), (FULL,)),
     "a plain loop": (LOOP.format(epochs=8, batch=8), ()),
 }
-ROUNDS = 4
 
 
 def real_run(command: list[str]) -> tuple[float, int, int]:
@@ -85,23 +81,27 @@ def forecast(python: str) -> bool:
     return met
 
 
+def cpu_seconds(child: subprocess.Popen) -> float:
+    _pid, status, usage = os.wait4(child.pid, 0)
+    assert not status
+    return usage.ru_utime + usage.ru_stime
+
+
 def watch(python: str) -> bool:
-    """The same loop twice at once, a core each, so that both meet the same noise. The doctor shares the job's core."""
-    ratios, cores = [], psutil.Process().cpu_affinity()[:2]
+    """On each core, the same loop runs with and without it at once, so that both meet the same noise."""
     with tempfile.TemporaryDirectory() as folder:
-        job = [python, written(Path(folder), LANGUAGE_MODEL + LOOP.format(epochs=1, batch=2), LARGER, VARIED)]
-        for _round in range(ROUNDS):
-            commands = (job, [sys.executable, "-m", "rocm_doctor", "run", "--watch", "--", *job])
-            running = [
-                subprocess.Popen(["taskset", "-c", str(core), *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-                for core, command in zip(cores, commands, strict=True)
+        job = [python, written(Path(folder), LANGUAGE_MODEL + LOOP.format(epochs=4, batch=2), LARGER, VARIED)]
+        commands = (job, [sys.executable, "-m", "rocm_doctor", "run", "--watch", "--", *job])
+        pairs = [
+            [
+                subprocess.Popen(["taskset", "-c", str(core), *command], stderr=subprocess.DEVNULL)
+                for command in commands
             ]
-            plain, watched = (float(one.communicate()[0].split()[-1]) for one in running)
-            print(f"plain {plain:.2f} s, watched {watched:.2f} s", flush=True)
-            ratios.append(watched / plain)
-            cores.reverse()
-    overhead = statistics.geometric_mean(ratios) - 1
-    print(f"watching costs {overhead:+.1%} (target 2%)")
+            for core in psutil.Process().cpu_affinity()[:2]
+        ]
+        seconds = [list(map(cpu_seconds, pair)) for pair in pairs]
+    overhead = statistics.geometric_mean(watched / plain for plain, watched in seconds) - 1
+    print(f"CPU seconds, plain and watched, with the doctor's own: {seconds}: {overhead:+.1%} (target 2%)")
     return overhead < 0.02
 
 

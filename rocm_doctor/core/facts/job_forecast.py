@@ -7,6 +7,7 @@ import msgspec
 from rocm_doctor.core.facts.job_record import JobRecord, StepTiming
 
 PHASES = ("data", "forward", "backward", "optimizer")
+OUTLIER = 3
 
 
 class Forecast(msgspec.Struct, frozen=True):
@@ -27,11 +28,11 @@ class Forecast(msgspec.Struct, frozen=True):
 
 
 def typical_step(record: JobRecord) -> StepTiming | None:
-    """The mean, without the slowest tenth: those steps met a new shape, or a busy machine."""
-    timings = sorted(record.all("timing"), key=lambda timing: timing.seconds)
-    kept = timings[: len(timings) - len(timings) // 10]
-    if not kept:
+    """The mean, without the few steps that compiled a kernel for a new shape, or met a busy machine."""
+    if not (timings := sorted(record.all("timing"), key=lambda timing: timing.seconds)):
         return None
+    usual = timings[-1 - len(timings) // 10].seconds
+    kept = [timing for timing in timings if timing.seconds <= OUTLIER * usual]
     return StepTiming(*(statistics.fmean(getattr(timing, part) for timing in kept) for part in ("seconds", *PHASES)))
 
 
