@@ -169,7 +169,7 @@ def _pump(channels: Sequence[_Channel], on_output: Callable[[bytes], None], exit
     last_rounds = 64  # More than the channels can hold.
     while remaining and last_rounds:
         over = exited.is_set()
-        ready = select.select(list(remaining), [], [], 0.1)[0]
+        ready = select.select(list(remaining), [], [], 0.1 if over else 2 * TICK_SECONDS)[0]
         last_rounds = 0 if over and not ready else last_rounds - over
         for reader in ready:
             if not remaining[reader].relay(on_output):

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from . import batch_feed, model_facts
-from .patching import guarded, tell_once
+from .job_state import job
+from .patching import guarded, tell
 
 IGNORED = -100
 MOST_TOKENS = 1 << 15  # Of a batch, though at least one row.
@@ -52,7 +53,8 @@ class ModelCall:
             for start, end in self._sequences(number):
                 ids, labels, mask = (part and part[number][start:end] for part in parts)
                 rows.append({"ids": ids, "labels": labels, "mask": mask, "packed": end - start < self.first.shape[1]})
-        _show_one(rows)
+        if job.rehearsing and job.passes == 1:
+            _show_one(rows)
         return rows
 
     def _sequences(self, number: int) -> Iterator[tuple[int, int]]:
@@ -73,4 +75,4 @@ def _show_one(rows: list[dict[str, Any]]) -> None:
         kept = [(token, label != IGNORED) for token, label, real in tokens if real or label != IGNORED]
         runs = itertools.groupby(kept, key=lambda pair: pair[1])
         spans = [{"text": words.decode([token for token, _ in run]), "trained": trained} for trained, run in runs]
-        tell_once("example", spans, "first")
+        tell(example=spans)

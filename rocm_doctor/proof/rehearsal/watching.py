@@ -14,7 +14,8 @@ from rocm_doctor.environment.supervisor import Ending, supervise
 from rocm_doctor.proof.rehearsal.observing import observing
 from rocm_doctor.proof.rehearsal.rehearsal_result import findings_in, judge_job
 
-JUDGING_SHARE = 0.002  # Of the time, on one core: the job may need them all.
+LOOK_SECONDS = 2
+JUDGING_SHARE = 0.001  # Of the time, on one core: the job may need them all.
 
 
 class _Commentary:
@@ -52,7 +53,7 @@ def watched(
     show: Callable[[list[Line]], None],
 ) -> Ending:
     with observing() as observation:
-        commentary = _Commentary(observation.record, show)
+        commentary, looked = _Commentary(observation.record, show), 0.0
 
         def look() -> None:
             with contextlib.suppress(Exception):  # The job's output passes through this process, so it must live.
@@ -60,8 +61,11 @@ def watched(
                 commentary.judge()
 
         def tick(pid: int) -> None:
+            nonlocal looked
             on_tick(pid)
-            look()
+            if time.monotonic() - looked > LOOK_SECONDS:
+                looked = time.monotonic()
+                look()
 
         ending = supervise(command, on_output, tick, {**os.environ, **observation.variables({"rehearse": False})})
         observation.record.over = True
