@@ -13,7 +13,7 @@ from transformers import GenerationConfig
 from ...in_target import channel
 from ...in_target.channel import Stop
 from . import memory
-from .protocol import Asking, Evaluation, Question
+from .protocol import Asking, Evaluation, ShownRow
 from .row_format import Encoder, Example, Row
 
 BATCH = 32
@@ -51,14 +51,14 @@ class Evaluator:
             encoder.render("{text}", earlier), stops, tokens if labels else SHOWN_TOKENS, shown, earlier
         )
 
-    def _question(self, row: Row, example: Example) -> Question:
+    def _question(self, row: Row, example: Example) -> ShownRow:
         if not row["prompt"]:
             opening = row["completion"][: min(OPENING_CHARACTERS, (len(row["completion"]) + 1) // 2)]
             opening = opening.rpartition(" ")[0] or opening
-            return Question(opening, [], row["completion"][len(opening) :])
+            return ShownRow(opening, [], row["completion"][len(opening) :])
         whole = row["prompt"], row.get("earlier", [])
         text, earlier = self.encoder.fit(row, len(example.answer)) if example.prompt_cut else whole
-        return Question(text, earlier, row["completion"])
+        return ShownRow(text, earlier, row["completion"])
 
     def shown_answers(self, model: Any, most: int, seconds: float = math.inf) -> list[str]:
         """One at a time and without padding, as the model card's code asks."""

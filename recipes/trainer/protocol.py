@@ -61,7 +61,7 @@ class Loaded:
 
 
 @dataclass(frozen=True)
-class Question:
+class ShownRow:
     text: str
     earlier: list[dict[str, str]]
     expected: str
@@ -74,7 +74,7 @@ class Asking:
     prompt: str  # As the model reads it, with {text} where a row's text goes.
     stop_tokens: list[int]
     most_tokens: int
-    questions: list[Question]
+    questions: list[ShownRow]
     earlier: list[dict[str, str]] = field(default_factory=list)  # The system turn that most rows bring.
 
 

@@ -4,10 +4,9 @@ from rocm_doctor.core.facts.snapshot import Trial
 from rocm_doctor.core.facts.tables import DATA
 from rocm_doctor.diagnosis.finding_pages import pages
 from rocm_doctor.diagnosis.report import judge
-from rocm_doctor.rules import files
+from rocm_doctor.rules import files, runs
 from rocm_doctor.rules.base import Rule, Skip, found
 from rocm_doctor.rules.machine import RULES
-from rocm_doctor.rules.runs import TRIAL_RULES
 from tests.support.machines import HEALTHY, diagnosis_of, live, machine
 
 CASE = diagnosis_of(HEALTHY).case
@@ -59,8 +58,9 @@ def test_rules_have_unique_ids_known_prerequisites_and_pages():
     assert len(ids) == len(set(ids))
     assert {name for rule in RULES for name in rule.after} <= set(ids)
     described = [name for file in (DATA / "pages").iterdir() for name in msgspec.toml.decode(file.read_bytes())]
-    described += [rule.id for rule in (*files.RULES, *TRIAL_RULES) if rule.check.__doc__]
-    assert {rule.id for rule in (*files.RULES, *TRIAL_RULES)} <= pages().keys()
+    others = (*files.RULES, *runs.TRIAL_RULES, *runs.ROW_RULES, *runs.USE_RULES, *runs.JOB_RULES)
+    described += [rule.id for rule in others if rule.check.__doc__]
+    assert {rule.id for rule in others} <= pages().keys()
     assert len(pages()) == len(ids) + len(described), "an id has two pages"
     for page in pages().values():
         assert page.title and page.why and page.repair and page.source, page.id

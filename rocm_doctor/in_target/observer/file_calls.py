@@ -81,7 +81,7 @@ def _use_of_os_open(path: Any = None, flags: int = 0, *args: Any, **kwargs: Any)
     return "w" if flags & os.O_TRUNC else "c" if flags & _WRITING else "r"
 
 
-class _Entry:
+class _ViewedEntry:
     """Of a folder in the view, under the name by which it was asked for."""
 
     def __init__(self, entry: Any, folder: Any) -> None:
@@ -104,13 +104,13 @@ class _Entry:
 
 
 class _Entries(contextlib.AbstractContextManager):  # type: ignore[type-arg]
-    def __init__(self, entries: list[_Entry]) -> None:
+    def __init__(self, entries: list[_ViewedEntry]) -> None:
         self._entries = iter(entries)
 
-    def __iter__(self) -> Iterator[_Entry]:
+    def __iter__(self) -> Iterator[_ViewedEntry]:
         return self
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> _ViewedEntry:
         return next(self._entries)
 
     def __exit__(self, *error: Any) -> None:
@@ -121,7 +121,7 @@ class _Entries(contextlib.AbstractContextManager):  # type: ignore[type-arg]
 
 def _scandir(original: Any, path: Any = ".") -> Any:
     place = _mapped(path, "r")
-    return original(path) if place is path else _Entries([_Entry(entry, path) for entry in original(place)])
+    return original(path) if place is path else _Entries([_ViewedEntry(entry, path) for entry in original(place)])
 
 
 def _rmtree(original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:

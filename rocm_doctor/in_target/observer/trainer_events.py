@@ -16,7 +16,7 @@ _SETTINGS = ("max_length", "max_seq_length", "packing", "dataloader_num_workers"
 MOST_SKIPPED_STEPS = 30  # A loss scaler halves its scale at each, so by then it has tried them all.
 
 
-class _Events:
+class _Training:
     since = 0.0
     steps = 0
 
@@ -64,8 +64,8 @@ def _log_bytes_per_step(args: Any, state: Any) -> float:
 
 
 def _end_early(args: Any, state: Any, control: Any) -> None:
-    _Events.steps += 1
-    if _Events.steps - job.steps >= MOST_SKIPPED_STEPS:
+    _Training.steps += 1
+    if _Training.steps - job.steps >= MOST_SKIPPED_STEPS:
         tell_once("sign", "steps-skipped")
     elif not job.enough:
         return
@@ -82,16 +82,16 @@ def _after_event(event: str, args: Any, state: Any, control: Any) -> None:
     elif event == "on_step_end" and job.rehearsing:
         _end_early(args, state, control)
     elif event == "on_evaluate":
-        tell(evaluation=(clock() - _Events.since) * batch_feed.shorten_evaluation(False))
+        tell(evaluation=(clock() - _Training.since) * batch_feed.shorten_evaluation(False))
     elif event == "on_save":
         folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
         sizes = {"bytes": _folder_bytes(folder), "growth": _log_bytes_per_step(args, state)}
-        tell(checkpoint={"seconds": clock() - _Events.since, **sizes})
+        tell(checkpoint={"seconds": clock() - _Training.since, **sizes})
     if job.rehearsing and event in ("on_step_end", "on_epoch_end"):
         # Metrics may need every row, and what they gather may be what fills the memory.
         batch_feed.shorten_evaluation(control.should_evaluate and job.trainer.compute_metrics is None)
     job.interrupted |= event in ("on_evaluate", "on_save")
-    _Events.since = clock()
+    _Training.since = clock()
 
 
 def _call_event(original: Any, handler: Any, event: str, args: Any, state: Any, control: Any, **kwargs: Any) -> Any:

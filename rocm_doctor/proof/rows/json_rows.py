@@ -15,7 +15,7 @@ DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff]*")  # Files that were joined have a BOM in the middle.
 
 
-class _Window:
+class _TextAhead:
     """The part of the file that is being read."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -57,7 +57,7 @@ class _Window:
 
 
 def json_rows(stream: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
-    window, in_array = _Window(stream), False
+    window, in_array = _TextAhead(stream), False
     while character := window.next_character():
         line = window.line
         if character == "[]"[in_array]:
