@@ -115,7 +115,7 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path, monkeypatch):
 def test_a_notebook_runs_without_its_installs(tmp_path):
     cells = ["%pip install nothing\n%env WORD=yes\nname = 'x'", "!echo {name} $WORD", "%%time\nfor n in [0]:\n  1 / n"]
     notebook = {"cells": [{"cell_type": "code", "source": cell} for cell in cells]}
-    result = rocm_doctor.rehearse(write_files(tmp_path, {"a.ipynb": json.dumps(notebook)}) / "a.ipynb")
+    result = rocm_doctor.rehearse(write_files(tmp_path, {"A.IPYNB": json.dumps(notebook)}) / "A.IPYNB")
     (crash,) = result.findings
     assert result.output.startswith("x yes\n") and result.withheld == ("pip install nothing",)
     assert (crash.id, crash.location.cell, crash.location.line) == ("user-code", 3, 3)

@@ -29,7 +29,7 @@ def job_command(words: Sequence[str], python: str | None, scratch: Path) -> list
     if not words:
         raise InputError(_("Give the command that starts your job, such as: python train.py"))
     program, *rest = words
-    if program.endswith(".ipynb"):
+    if program.lower().endswith(".ipynb"):
         return [_interpreter(python), "-m", f"{COPY}.in_target.observer.notebook_cells", _cells(program, scratch)]
     if program.endswith(".py") and os.path.isfile(program) and not shutil.which(program):
         return [_interpreter(python), *words]

@@ -117,7 +117,7 @@ def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
         yield Line()
     if result.passed:
         yield Line(f"{MARKS['ok']} " + _("PASSED: no error in {steps} steps.").format(steps=result.steps), "ok")
-        if not result.command.rstrip("'").endswith(".ipynb"):
+        if not result.command.lower().rstrip("'").endswith(".ipynb"):
             yield next_line(f"rocm-doctor run --watch -- {result.command}")
     elif all(finding.id == INCOMPLETE for finding in result.findings if finding.severity == "error"):
         yield Line(f"{MARKS['error']} " + _("NOT PROVEN: the job could not be judged."), "error")
