@@ -29,10 +29,12 @@ from rocm_doctor.proof.rehearsal.job_command import job_command, search_path
 from rocm_doctor.proof.rehearsal.job_ending import crash_findings, crash_of_our_making, open_questions
 from rocm_doctor.proof.rehearsal.job_monitor import STACK_SIGNAL, End, JobMonitor
 from rocm_doctor.proof.rehearsal.observing import observing
-from rocm_doctor.proof.rehearsal.rehearsal_result import RehearsalResult, findings_in, judge_job
+from rocm_doctor.proof.rehearsal.rehearsal_result import RehearsalResult
 from rocm_doctor.proof.rehearsal.rehearsal_text import rehearsal_lines
 from rocm_doctor.proof.rehearsal.shape_trials import shape_plan
 from rocm_doctor.proof.rehearsal.stage import Stage
+from rocm_doctor.rules.engine import run_rules
+from rocm_doctor.rules.runs import JOB_RULES
 from rocm_doctor.workflows.dialogue import Dialogue, Notice
 from rocm_doctor.workflows.kernels import JobTrials, try_and_cure
 from rocm_doctor.workflows.run import examine_if_possible, interpreter_of
@@ -64,13 +66,10 @@ class _Performance(NamedTuple):
 
 
 def _perform(words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue) -> _Performance:
-    told: set[str] = set()
-
     def on_tick() -> None:
         if dialogue.cancel and dialogue.cancel.is_set():
             raise Cancelled(_("Cancelled."))
-        if record.events["began"] and not told:
-            told.add("began")
+        if record.events["began"] and not record.startup_seconds:  # The monitor sets that after this tick.
             dialogue.progress(_("It trains. Watching its steps…"))
 
     with observing() as observation:
@@ -152,8 +151,8 @@ def _trials(run: _Performance, words: Sequence[str], apply: bool, dialogue: Dial
 def rehearse(words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue) -> RehearsalResult:
     began = time.monotonic()
     run = _perform(words, options, dialogue)
-    record, rulings = run.record, judge_job(run.record)
-    findings = findings_in(rulings)
+    record, rulings = run.record, run_rules(JOB_RULES, run.record)
+    findings = [finding for ruling in rulings for finding in ruling.findings]
     findings += _ending(run, options, findings)
     skipped = [Skipped(ruling.rule.id, ruling.skipped, ruling.rule.layer) for ruling in rulings if ruling.skipped]
     trials = _trials(run, words, options.apply, dialogue) if record.events["began"] else None

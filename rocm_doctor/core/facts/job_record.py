@@ -20,7 +20,6 @@ Sign = Literal[
     "reentrant",
     "reentrant-unconnected",  # None of the checkpoint's inputs requires a gradient.
     "ranks-apart-by-design",
-    "moves-by-hand",  # Its weights change without an optimizer.
     "scheduled",  # A scheduler of the learning rate was stepped.
     "ended-early",  # The job's own code goes on after we have cut its epoch, or its training, short.
     "raised",

@@ -139,19 +139,19 @@ def _before_backward(loss: Any) -> None:
         _Passes.first_weights = optimizer_steps.model_fingerprint()
     job.passes += 1
     _Passes.step, _Passes.in_step = job.steps, _Passes.in_step + 1 if _Passes.step == job.steps else 1
-    note_line("backward")
     batch_feed.note_backward()
     if not job.careful:
         _narrow()
     if job.looking and loss is not None:
+        note_line("backward")
         if not loss.requires_grad:
             tell_once("sign", "loss-detached")
         optimizer_steps.note_backward()
         if call and _Passes.in_step <= BATCHES_OF_A_STEP:
             _report_batch(call, loss)
     if _Passes.in_step == MOST_PASSES_WITHOUT_A_STEP and not (job.trainer or job.steps):
-        unchanged = optimizer_steps.model_fingerprint() == _Passes.first_weights
-        tell_once("sign", "never-steps" if unchanged else "moves-by-hand")
+        if optimizer_steps.model_fingerprint() == _Passes.first_weights:  # Otherwise it moves them by hand.
+            tell_once("sign", "never-steps")
         if job.rehearsing:
             job.finish()
 

@@ -11,11 +11,12 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import last_line
 from rocm_doctor.diagnosis.finding_pages import pages
 from rocm_doctor.diagnosis.logs.causes import Explanation
+from rocm_doctor.environment.tasks import COPY
 from rocm_doctor.proof.rehearsal.job_monitor import End
 from rocm_doctor.rules.base import manual
 
 INCOMPLETE, CRASHED = "rehearsal-incomplete", "job-crashed"
-_FRAME = re.compile(r'File "((?!.*(?:-packages/|/lib/python|_rocm_doctor_task|/bin/))[^"<]+)", line (\d+).*\n.*?  (.*)')
+_FRAME = re.compile(rf'File "((?!.*(?:-packages/|/lib/python|{COPY}|/bin/))[^"<]+)", line (\d+).*\n.*?  (.*)')
 _RAISED = re.compile(
     r"^(?:\[rank\d+\]: )?((?:\w+\.)*(?!ChildFailed|CalledProcess)[A-Z]\w*(?:Error|Iteration)\b.*)$", re.MULTILINE
 )

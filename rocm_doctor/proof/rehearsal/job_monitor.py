@@ -16,6 +16,7 @@ import psutil
 from rocm_doctor.core.i18n import _
 from rocm_doctor.diagnosis.logs.deaths import MemoryWatch
 from rocm_doctor.environment.process import KEPT_BYTES
+from rocm_doctor.environment.tasks import COPY
 from rocm_doctor.proof.rehearsal.observing import Observation
 
 End = Literal["finished", "exited", "hung", "out-of-time", "unobserved"]
@@ -146,7 +147,7 @@ class JobMonitor:
         time.sleep(0.5)
         described = []
         for rank, _pid, file in asked:
-            frames = [f for f in _FRAME.findall(file.read_text(errors="replace")) if "_rocm_doctor_task" not in f[0]]
+            frames = [f for f in _FRAME.findall(file.read_text(errors="replace")) if COPY not in f[0]]
             own = [frame for frame in frames if not _LIBRARY.search(frame[0])]
             if frames and (own or not any("distributed/launcher" in frame[0] for frame in frames)):
                 shown = dict.fromkeys([*own[:1], *frames[:3][::-1]])

@@ -1,15 +1,12 @@
 """What `rehearse` found. docs/formats.md describes its JSON."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
 from rocm_doctor.core.facts.job_forecast import Forecast
-from rocm_doctor.core.facts.job_record import JobRecord, Span
+from rocm_doctor.core.facts.job_record import Span
 from rocm_doctor.core.findings import Finding, Skipped
-from rocm_doctor.rules.engine import Ruling, run_rules
-from rocm_doctor.rules.runs import JOB_RULES
 
 
 class RehearsalResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,11 +35,3 @@ class RehearsalResult(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def passed(self) -> bool:
         return self.verdict == "pass"
-
-
-def judge_job(record: JobRecord) -> list[Ruling]:
-    return run_rules(JOB_RULES, record)
-
-
-def findings_in(rulings: Iterable[Ruling]) -> list[Finding]:
-    return [finding for ruling in rulings for finding in ruling.findings]

@@ -12,7 +12,8 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.lines import Line, finding_lines
 from rocm_doctor.environment.supervisor import Ending, supervise
 from rocm_doctor.proof.rehearsal.observing import observing
-from rocm_doctor.proof.rehearsal.rehearsal_result import findings_in, judge_job
+from rocm_doctor.rules.engine import findings_of
+from rocm_doctor.rules.runs import JOB_RULES
 
 LOOK_SECONDS = 2
 JUDGING_SHARE = 0.001  # Of the time, on one core: the job may need them all.
@@ -30,7 +31,7 @@ class _Commentary:
             return
         if schedule and schedule.folder and self.record.disk_free is None and Path(schedule.folder).is_dir():
             self.record.disk_free = shutil.disk_usage(schedule.folder).free  # Before checkpoints take their share.
-        for finding in findings_in(judge_job(self.record)):
+        for finding in findings_of(JOB_RULES, self.record):
             if finding.severity != "info" and (finding.id, finding.severity) not in self.said:
                 self.said.add((finding.id, finding.severity))
                 self.show([Line(), Line("rocm-doctor:", "strong"), *finding_lines(finding)])
