@@ -15,13 +15,13 @@ import venv
 from benchmarks.check import measure, side_by_side
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import transaction
-from rocm_doctor.core.facts.recipe import load_goal
-from rocm_doctor.core.facts.tables import load_tables
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.kernels.candidates import candidates
+from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.trial_plan import adapter_trials, model_trials, on
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.proof.experiments.candidates import candidates
+from rocm_doctor.tables.matrix import load_tables
 
 SEEDS = 20
 MODEL = load_goal(None, None, load_tables()).architecture

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from rocm_doctor.core.facts.architecture import architecture_of
-from rocm_doctor.core.facts.memory_estimate import GPU_RUNTIME_BYTES, estimate
-from rocm_doctor.core.facts.model_size import counted
+from rocm_doctor.core.models.architecture import architecture_of
+from rocm_doctor.core.models.memory_estimate import GPU_RUNTIME_BYTES, estimate
 from rocm_doctor.core.text import GIB
+from rocm_doctor.models.sizes import counted
 
 PUBLISHED = msgspec.toml.decode(Path(__file__).with_name("published_memory.toml").read_bytes())
 

@@ -22,11 +22,12 @@ from pathlib import Path
 
 import psutil
 
-from rocm_doctor.core.facts.memory_estimate import estimate
-from rocm_doctor.core.facts.recipe import BUILT_IN, DEFAULT, load_recipe
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.models.memory_estimate import estimate
+from rocm_doctor.core.models.recipe import DEFAULT
 from rocm_doctor.core.text import size
-from rocm_doctor.proof.rows.sentences import built_in
+from rocm_doctor.rows.sentences import built_in
+from rocm_doctor.tables.matrix import load_tables
+from rocm_doctor.tables.recipes import BUILT_IN, load_recipe
 
 SEEDS = 10
 OLDEST = (

@@ -1,7 +1,5 @@
 """Diagnose, repair and prove a ROCm stack for fine-tuning. docs/notebooks.md describes the Python API."""
 
-from rocm_doctor import moved_modules
-
 __version__ = "0.2.0"
 __all__ = [
     "Diagnosed", "DoctorError", "Notice", "Progress", "Question", "SmokeProgress", "__version__", "check", "explain",
@@ -14,7 +12,7 @@ if TYPE_CHECKING:
     from rocm_doctor.api import check, explain, fix, heal, kernels, pin, rehearse, render, smoke
     from rocm_doctor.core.errors import DoctorError
     from rocm_doctor.notebook import load_ipython_extension, unload_ipython_extension
-    from rocm_doctor.proof.progress import SmokeProgress
+    from rocm_doctor.smoke.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Diagnosed, Notice, Progress, Question
 else:
 
@@ -24,11 +22,8 @@ else:
         from importlib import import_module
 
         home = "notebook" if "ipython" in name else "api" if name.islower() else "workflows.dialogue"
-        home = {"DoctorError": "core.errors", "SmokeProgress": "proof.progress"}.get(name, home)
+        home = {"DoctorError": "core.errors", "SmokeProgress": "smoke.progress"}.get(name, home)
         return getattr(import_module(f"rocm_doctor.{home}"), name)
 
     def __dir__():
         return __all__
-
-
-moved_modules.install()

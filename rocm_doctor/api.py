@@ -17,21 +17,21 @@ import msgspec
 
 from rocm_doctor.attempts.job import words_of
 from rocm_doctor.attempts.monitor import PATIENCE, TIME_LIMIT
-from rocm_doctor.core.cells import extension_kernel, remembered_language
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.recipe import Precision
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _, set_language
-from rocm_doctor.diagnosis.finding_pages import known_ids
-from rocm_doctor.diagnosis.logs.causes import Explanation, explain_scan
-from rocm_doctor.diagnosis.logs.log_input import open_log, scan_stream
-from rocm_doctor.diagnosis.machine import Request, diagnose
+from rocm_doctor.core.models.recipe import Precision
 from rocm_doctor.display import render as render
-from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
-from rocm_doctor.proof.experiments.kernel_result import KernelResult
-from rocm_doctor.proof.smoke_plan import DEFAULT_BUDGET, SmokeOptions, Source
-from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.kernels.plan import KernelOptions
+from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.logs.causes import Explanation, explain_scan
+from rocm_doctor.logs.log_input import open_log, scan_stream
+from rocm_doctor.machine.diagnosis import Request, diagnose
 from rocm_doctor.rehearsal.result import RehearsalResult
+from rocm_doctor.rules.pages import known_ids
+from rocm_doctor.smoke.plan import DEFAULT_BUDGET, SmokeOptions, Source
+from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.system.notebook_kernel import extension_kernel, remembered_language
 from rocm_doctor.wheels.pinning import Pin, PinOptions
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows import fix as fixing
@@ -73,7 +73,7 @@ def check(
     request = Request(python=os.fspath(python or sys.executable), static=static, model=model)
     if not files:
         return diagnose(request).report
-    from rocm_doctor.diagnosis.files.checking import for_files, with_job
+    from rocm_doctor.files.checking import for_files, with_job
 
     request, job = for_files(request, _paths(files))
     return with_job(diagnose(request), job)

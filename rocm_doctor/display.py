@@ -4,19 +4,19 @@ import html
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rocm_doctor.core.commands import spelt
 from rocm_doctor.core.findings import Report
-from rocm_doctor.core.lines import Line, Tone
-from rocm_doctor.diagnosis.logs.causes import Explanation
-from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
-from rocm_doctor.diagnosis.report_text import report_lines
-from rocm_doctor.proof.experiments.kernel_result import KernelResult
-from rocm_doctor.proof.experiments.kernel_text import kernel_lines
-from rocm_doctor.proof.outputs.report_page import plots
-from rocm_doctor.proof.outputs.result_text import result_lines
-from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernels.text import kernel_lines
+from rocm_doctor.logs.causes import Explanation
+from rocm_doctor.logs.text import explanation_lines
+from rocm_doctor.machine.outputs.text import report_lines
 from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.rehearsal.text import rehearsal_lines
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.lines import Line, Tone
+from rocm_doctor.smoke.outputs.report_page import plots
+from rocm_doctor.smoke.outputs.text import result_lines
+from rocm_doctor.smoke.result import SmokeResult
 from rocm_doctor.wheels.pin_text import pin_lines
 from rocm_doctor.wheels.pinning import Pin
 from rocm_doctor.workflows.fix import FixResult

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Generic, Literal, ParamSpec
 
-from rocm_doctor.core.facts.user_file import Edits, Place
+from rocm_doctor.core.files.places import Edits, Place
 from rocm_doctor.core.findings import Finding, Fix, Layer, Severity
 from rocm_doctor.core.i18n import _
 

@@ -17,7 +17,7 @@ from babel.messages.catalog import Catalog
 
 from rocm_doctor.cli import COMMANDS, cli
 from rocm_doctor.cli.help_page import paragraphs
-from rocm_doctor.diagnosis.finding_pages import pages
+from rocm_doctor.rules.pages import pages
 from rocm_doctor.rules.runs import GATES
 
 ROOT = Path(__file__).resolve().parent.parent

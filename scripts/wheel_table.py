@@ -16,10 +16,11 @@ from pathlib import Path
 
 import tomlkit
 
-from rocm_doctor.core.facts.table_sets import built_in_content
-from rocm_doctor.core.facts.tables import Build, Tables, checked
-from rocm_doctor.core.facts.torch_family import TorchIndex
+from rocm_doctor.core.machine.torch_family import TorchIndex
+from rocm_doctor.core.tables import Build, Tables
 from rocm_doctor.core.versions import numbers
+from rocm_doctor.tables.matrix import checked
+from rocm_doctor.tables.sets import built_in_content
 from rocm_doctor.wheels.choice import listed_builds as listed
 from rocm_doctor.wheels.resolving.index_pages import IndexPages
 

@@ -15,19 +15,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_doctor.attempts.containment import hub_gateway
-from rocm_doctor.attempts.containment.keeper import Order, kept
+from rocm_doctor.attempts.containment.reaper import Order, reaped
 from rocm_doctor.attempts.containment.sandbox import Containment, Sandbox, sandbox
-from rocm_doctor.attempts.ending import Death, examine_if_possible, interpreter_of, judge_ending
+from rocm_doctor.attempts.ending import Failure, examine_if_possible, interpreter_of, judge_ending
 from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.job import job_command, search_path
 from rocm_doctor.attempts.monitor import STACK_SIGNAL, End, JobMonitor, Limits
 from rocm_doctor.attempts.observing import Observation, observing
 from rocm_doctor.attempts.variant import Variant
-from rocm_doctor.core.facts.job_record import JobRecord
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import last_line, printable
-from rocm_doctor.diagnosis.logs.deaths import MemoryWatch
-from rocm_doctor.environment.rights import existing_parent
+from rocm_doctor.logs.silent_exits import MemoryWatch
+from rocm_doctor.system.rights import existing_parent
 
 _SIGNALLED = re.compile(r"(?m)(^|\d )(Segmentation fault|Killed|Aborted|Bus error|Illegal instruction)")
 _NO_TRACKERS = {
@@ -55,7 +55,7 @@ class Attempt:
     containment: Containment | None
     record: JobRecord
     end: End
-    death: Death | None  # Also where a shell has hidden the status of the process that died.
+    failure: Failure | None  # Also where a shell has hidden the status of the process that died.
     log: str
     python: str | None  # That trained, or would have.
     written: tuple[str, ...]  # The files that a contained job wrote, by their real paths. They are gone now.
@@ -116,16 +116,16 @@ def _as_the_user_knows_it(record: JobRecord, real: Callable[[str], str], folder:
             stage.disk_free = shutil.disk_usage(existing_parent(Path(stage.schedule.folder))).free
 
 
-def _death(
+def _failure(
     status: int, log: str, record: JobRecord, real: Callable[[str], str], memory: MemoryWatch, python: str | None
-) -> Death | None:
+) -> Failure | None:
     """The first process that died is the cause, whatever a shell or a launcher made of its status."""
     raised = next((printable(real(raised.report)) for raised in record.all("raised")), "")
     evidence = raised if raised and (not status or last_line(raised) not in log) else log
     hidden = not status and bool(raised or (record.vanished and _SIGNALLED.search(log)))
-    death = judge_ending(status or hidden, evidence, memory, lambda: examine_if_possible(python))
+    failure = judge_ending(status or hidden, evidence, memory, lambda: examine_if_possible(python))
     text = _("One of its processes or threads died, and the command did not say so.")
-    return dataclasses.replace(death, text=text) if death and hidden else death
+    return dataclasses.replace(failure, text=text) if failure and hidden else failure
 
 
 def attempt(
@@ -145,11 +145,11 @@ def attempt(
         record, end = observation.record, None
         monitor = JobMonitor(observation, limits, instruments.shortening)
         try:
-            with kept(_observed(box, observation, variant, instruments)) as keeper, contextlib.ExitStack() as serving:
-                if keeper.listener:
-                    serving.enter_context(keeper.listener)
-                    refused = serving.enter_context(hub_gateway.serving(keeper.listener, os.environ))
-                end = monitor.follow(keeper.process, lambda: on_tick(record))
+            with reaped(_observed(box, observation, variant, instruments)) as reaper, contextlib.ExitStack() as serving:
+                if reaper.listener:
+                    serving.enter_context(reaper.listener)
+                    refused = serving.enter_context(hub_gateway.serving(reaper.listener, os.environ))
+                end = monitor.follow(reaper.process, lambda: on_tick(record))
         finally:  # A cancelled attempt has also downloaded.
             outputs = [os.path.realpath(box.real(plan.folder)) for plan in record.all("schedule") if plan.folder]
             trained_at = began + record.startup_seconds if record.startup_seconds else math.inf
@@ -158,9 +158,9 @@ def attempt(
     process = record.last("began")
     python = process.python if process else job.python or interpreter_of(box.real(box.order.command[0]))
     log = printable(box.real(monitor.output.decode(errors="replace")).replace("\r", "\n"))
-    status = keeper.process.returncode if end == "exited" else 0
-    death = _death(status, log, record, box.real, monitor.memory, python)
+    status = reaper.process.returncode if end == "exited" else 0
+    failure = _failure(status, log, record, box.real, monitor.memory, python)
     return Attempt(
-        job, variant, instruments, containment, record, end, death, log, python, tuple(written), tuple(refused),
+        job, variant, instruments, containment, record, end, failure, log, python, tuple(written), tuple(refused),
         time.time() - began,
     )  # fmt: skip

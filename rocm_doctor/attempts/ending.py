@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.finding_pages import pages
-from rocm_doctor.diagnosis.logs.causes import Cause, Explanation, explain_scan
-from rocm_doctor.diagnosis.logs.deaths import MemoryWatch, death_clues, ending_text, fatal_signal, shell_wording
-from rocm_doctor.diagnosis.logs.scanner import Scan, Scanner
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
+from rocm_doctor.logs.causes import Cause, Explanation, explain_scan
+from rocm_doctor.logs.scanner import Scan, Scanner
+from rocm_doctor.logs.silent_exits import MemoryWatch, ending_text, exit_symptoms, fatal_signal, shell_wording
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.rules.base import manual
+from rocm_doctor.rules.pages import pages
 
 CRASHED = "job-crashed"
 
 
 @dataclass(frozen=True)
-class Death:
+class Failure:
     """A command that failed, and why."""
 
     text: str  # Its status or signal, as a sentence.
@@ -53,15 +53,15 @@ def judge_ending(
     memory: MemoryWatch,
     examine: Callable[[], Diagnosis | None],
     kernel_log: Callable[[], str] = str,
-) -> Death | None:
+) -> Failure | None:
     """Explain a failing status from the output, the signal, the memory and the machine. Success gives None."""
     if not status:
         return None
-    observed = death_clues(status, memory)  # Before examining the machine, which takes memory itself.
+    observed = exit_symptoms(status, memory)  # Before examining the machine, which takes memory itself.
     scanner = Scanner() if isinstance(output, str) else output
     scanner.feed((output.encode(errors="replace") + b"\n" if isinstance(output, str) else b"") + shell_wording(status))
     scan, diagnosis = scanner.finish(), examine()
-    return Death(ending_text(status), explain_scan(scan, diagnosis, observed, kernel_log()), scan, diagnosis)
+    return Failure(ending_text(status), explain_scan(scan, diagnosis, observed, kernel_log()), scan, diagnosis)
 
 
 def examine_if_possible(python: str | None) -> Diagnosis | None:

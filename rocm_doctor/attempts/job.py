@@ -10,10 +10,10 @@ from pathlib import Path
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.files.ipynb import MOST_NOTEBOOK_BYTES, read_cells
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.target import find_target
 from rocm_doctor.environment.tasks import COPY
+from rocm_doctor.files.ipynb import MOST_NOTEBOOK_BYTES, read_cells
 
 
 def words_of(line: str) -> list[str]:

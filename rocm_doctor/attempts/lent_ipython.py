@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.environment import process
+from rocm_doctor.system import process
 
 _QUESTION = """\
 import importlib.util, json, platform, sys

@@ -16,10 +16,10 @@ import psutil
 from rocm_doctor.attempts.instruments import Shortening
 from rocm_doctor.attempts.observing import Observation
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.logs.deaths import MemoryWatch
-from rocm_doctor.diagnosis.logs.tracebacks import frames_in, lines_of
-from rocm_doctor.environment.process import KEPT_BYTES
 from rocm_doctor.environment.tasks import COPY
+from rocm_doctor.logs.silent_exits import MemoryWatch
+from rocm_doctor.logs.tracebacks import frames_in, lines_of
+from rocm_doctor.system.process import KEPT_BYTES
 
 End = Literal["finished", "exited", "hung", "out-of-time", "unobserved"]
 STACK_SIGNAL = signal.SIGRTMIN + 7
@@ -55,10 +55,10 @@ class JobMonitor:
         self._epoch_cut: float | None = None
         (observation.scratch / "stacks").mkdir()
 
-    def follow(self, keeper: "subprocess.Popen[bytes]", on_tick: Callable[[], None]) -> End:
+    def follow(self, reaper: "subprocess.Popen[bytes]", on_tick: Callable[[], None]) -> End:
         while True:
-            exited = keeper.poll() is not None
-            self._read(keeper)
+            exited = reaper.poll() is not None
+            self._read(reaper)
             self.observation.listener.poll()
             on_tick()
             began = self.record.last("began")
@@ -69,8 +69,8 @@ class JobMonitor:
                 return "finished"
             if exited:
                 return "exited"
-            if time.monotonic() - self._looked > LOOK_SECONDS and (end := self._look(keeper.pid)):
-                self.record.stacks = self._stacks(keeper.pid) if end != "finished" else []
+            if time.monotonic() - self._looked > LOOK_SECONDS and (end := self._look(reaper.pid)):
+                self.record.stacks = self._stacks(reaper.pid) if end != "finished" else []
                 return end
 
     def _all_finished(self, expected: int) -> bool:
@@ -79,18 +79,18 @@ class JobMonitor:
         settled = time.monotonic() - self._moved > LATE_RANK_SECONDS
         return finished >= expected or (settled and finished == len(self.record.events["began"]))
 
-    def _read(self, keeper: "subprocess.Popen[bytes]") -> None:
-        assert keeper.stdout
+    def _read(self, reaper: "subprocess.Popen[bytes]") -> None:
+        assert reaper.stdout
         until = time.monotonic() + 0.2
-        while (left := until - time.monotonic()) > 0 and select.select([keeper.stdout], [], [], left)[0]:
-            if not (chunk := os.read(keeper.stdout.fileno(), 1 << 20)):
+        while (left := until - time.monotonic()) > 0 and select.select([reaper.stdout], [], [], left)[0]:
+            if not (chunk := os.read(reaper.stdout.fileno(), 1 << 20)):
                 time.sleep(0.02)
                 break
             self.output = (self.output + chunk)[-KEPT_BYTES:]
 
-    def _look(self, keeper: int) -> End | None:
+    def _look(self, reaper: int) -> End | None:
         now, record, moved, cpu = time.monotonic(), self.record, 0, 0.0
-        for inner_pid, process in _descendants(keeper).items():
+        for inner_pid, process in _descendants(reaper).items():
             with contextlib.suppress(psutil.Error, OSError, AttributeError):
                 cpu += sum(process.cpu_times()[:2])
                 if inner_pid in record.all("present"):
@@ -144,9 +144,9 @@ class JobMonitor:
         since = self._unannounced.setdefault(process.pid, now)
         return now - since > (BRIEF_SECONDS if skips_it or lacks_it else UNANNOUNCED_SECONDS)
 
-    def _stacks(self, keeper: int) -> list[str]:
+    def _stacks(self, reaper: int) -> list[str]:
         """For each process of a rank: the user's innermost line, and the call that it waits in."""
-        alive = _descendants(keeper)
+        alive = _descendants(reaper)
         files = {
             file: tuple(map(int, file.name.split("-"))) for file in (self.observation.scratch / "stacks").iterdir()
         }

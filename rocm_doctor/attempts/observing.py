@@ -12,7 +12,7 @@ import msgspec
 
 from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.variant import AS_WRITTEN, Variant
-from rocm_doctor.core.facts.job_record import JobEvents, JobRecord
+from rocm_doctor.core.runs.job_record import JobEvents, JobRecord
 from rocm_doctor.environment.tasks import COPY, Listener, copy_code
 from rocm_doctor.in_target.observer import VARIABLE
 

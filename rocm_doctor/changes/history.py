@@ -16,11 +16,11 @@ from rocm_doctor.changes.store import Store
 from rocm_doctor.changes.transaction import naming_failures
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, paragraph
 from rocm_doctor.core.text import shell
 from rocm_doctor.environment.environment import Environment, lock_folders
-from rocm_doctor.environment.rights import make_folder
-from rocm_doctor.environment.trees import can_write_in, discard, tree_size
+from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.system.rights import make_folder
+from rocm_doctor.system.trees import can_write_in, discard, tree_size
 
 
 class Entry(msgspec.Struct, frozen=True, kw_only=True):

@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.torch_family import TorchIndex
 from rocm_doctor.core.i18n import _
-from rocm_doctor.environment.trees import write_durably
+from rocm_doctor.core.machine.torch_family import TorchIndex
+from rocm_doctor.system.trees import write_durably
 
 VERSION = 1
 FILE = "journal.json"

@@ -16,7 +16,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.versions import requirement, satisfies
 from rocm_doctor.environment.distributions import Distribution, needs_of, owned_entries
 from rocm_doctor.environment.startup import guard_constraints
-from rocm_doctor.environment.trees import digest, require_space, same_file_system
+from rocm_doctor.system.trees import digest, require_space, same_file_system
 
 # What to do about later changes that are in the way: refuse, leave them, or move them aside.
 LaterChanges = Literal["refuse", "keep", "displace"]

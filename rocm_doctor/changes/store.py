@@ -13,10 +13,10 @@ import msgspec
 from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.journal import Journal, Unreadable
 from rocm_doctor.changes.numbering import keep_number, last_number
-from rocm_doctor.core.state_folder import state_home
 from rocm_doctor.environment.environment import Busy, Environment
-from rocm_doctor.environment.rights import is_root_visiting, make_folder
-from rocm_doctor.environment.trees import can_write_in, discard, sweep, write_durably
+from rocm_doctor.system.rights import is_root_visiting, make_folder
+from rocm_doctor.system.state_folder import state_home
+from rocm_doctor.system.trees import can_write_in, discard, sweep, write_durably
 
 UNFINISHED = "unfinished"
 OWNER = "environment.json"

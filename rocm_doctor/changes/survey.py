@@ -11,7 +11,7 @@ from rocm_doctor.changes.journal import JournalStep
 from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.environment.distributions import RECORD_ENDINGS, Distribution
 from rocm_doctor.environment.startup import HOOK
-from rocm_doctor.environment.trees import digest, is_part_of
+from rocm_doctor.system.trees import digest, is_part_of
 
 
 @dataclass(eq=False)

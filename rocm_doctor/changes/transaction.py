@@ -22,8 +22,8 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB
 from rocm_doctor.environment.distributions import RECORD_ENDINGS
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.rights import blend_in, hand_over, is_root_visiting, make_folder, take_after
-from rocm_doctor.environment.trees import (
+from rocm_doctor.system.rights import blend_in, hand_over, is_root_visiting, make_folder, take_after
+from rocm_doctor.system.trees import (
     BYTECODE,
     copy_whole,
     digest,
@@ -36,7 +36,7 @@ from rocm_doctor.environment.trees import (
     tree_size,
     walk,
 )
-from rocm_doctor.environment.user_files import put
+from rocm_doctor.system.user_files import put
 
 
 class NeedsAllowSystem(DoctorError):

@@ -13,9 +13,9 @@ import click
 from rocm_doctor import __version__
 from rocm_doctor.cli import options, output, page
 from rocm_doctor.cli.help_page import TranslatedCommand
-from rocm_doctor.core.cells import remembered_language
 from rocm_doctor.core.errors import Cancelled, DoctorError, InputError
 from rocm_doctor.core.i18n import N_, _, set_language
+from rocm_doctor.system.notebook_kernel import remembered_language
 
 GROUPS = {
     N_("Start here:"): {"heal": N_("Find what is wrong, repair it, and prove that training works.")},

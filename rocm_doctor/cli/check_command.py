@@ -47,11 +47,11 @@ def check(
 
     FILES are scripts, notebooks, guides, Dockerfiles, configurations or a folder of them. They are read, never run.
     """
-    from rocm_doctor.core.facts.snapshot_file import is_snapshot
-    from rocm_doctor.core.lines import next_line
     from rocm_doctor.core.text import shell
-    from rocm_doctor.diagnosis.machine import Request, diagnose
-    from rocm_doctor.diagnosis.report_text import by_hand_lines, next_command, report_lines
+    from rocm_doctor.machine.diagnosis import Request, diagnose
+    from rocm_doctor.machine.outputs.text import by_hand_lines, next_command, report_lines
+    from rocm_doctor.machine.snapshot_file import is_snapshot
+    from rocm_doctor.reports.lines import next_line
 
     as_json = as_json or style == "json"
     output.reserve_stdout_for_json(as_json)
@@ -64,7 +64,7 @@ def check(
         return _many(given, snapshots, "json" if as_json else style, verbose, failing)
     request, job = gathered(Request, given | {"snapshot_file": next(iter(snapshots), None)}), None
     if files:
-        from rocm_doctor.diagnosis.files.checking import for_files, with_job
+        from rocm_doctor.files.checking import for_files, with_job
 
         request, job = for_files(request, files, here=not files_only)
     elif files_only:
@@ -81,11 +81,11 @@ def check(
     if as_json:
         output.emit_json(report)
     elif style == "sarif":
-        from rocm_doctor.diagnosis.report_sarif import to_sarif
+        from rocm_doctor.machine.outputs.sarif import to_sarif
 
         output.emit_json(to_sarif(report))
     elif style == "markdown":
-        from rocm_doctor.diagnosis.report_markdown import to_markdown
+        from rocm_doctor.machine.outputs.markdown import to_markdown
 
         output.say(to_markdown(case, report))
     else:
@@ -103,9 +103,9 @@ def check(
 
 
 def _many(given: dict[str, Any], snapshots: Sequence[Path], style: str, verbose: bool, failing: Sequence[str]) -> int:
-    from rocm_doctor.diagnosis.fleet import check_fleet
-    from rocm_doctor.diagnosis.fleet_text import fleet_lines, fleet_page
-    from rocm_doctor.diagnosis.machine import Request
+    from rocm_doctor.machine.diagnosis import Request
+    from rocm_doctor.machine.fleet import check_fleet
+    from rocm_doctor.machine.outputs.fleet_text import fleet_lines, fleet_page
 
     fleet = check_fleet(gathered(Request, given), snapshots, given["reference"])
     if style == "json":

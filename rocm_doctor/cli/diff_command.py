@@ -13,10 +13,10 @@ from rocm_doctor.cli.help_page import TranslatedCommand
 @options.json_option
 def diff(a: Path, b: Path, tables: Path | None, as_json: bool) -> None:
     """Compare two snapshots: two machines, or one before and after."""
-    from rocm_doctor.core.lines import Line, next_line
     from rocm_doctor.core.text import shell
-    from rocm_doctor.diagnosis.comparison import compare, comparison_lines
-    from rocm_doctor.diagnosis.machine import Request, diagnose
+    from rocm_doctor.machine.comparison import compare, comparison_lines
+    from rocm_doctor.machine.diagnosis import Request, diagnose
+    from rocm_doctor.reports.lines import Line, next_line
 
     comparison = compare(*(diagnose(Request(snapshot_file=path, tables=tables)) for path in (a, b)))
     if as_json:

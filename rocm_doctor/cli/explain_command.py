@@ -13,7 +13,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis.machine import Diagnosis
+    from rocm_doctor.machine.diagnosis import Diagnosis
     from rocm_doctor.workflows.dialogue import Dialogue
 
 
@@ -34,8 +34,8 @@ def explain(subject: str | None, log_only: bool, trials: bool, report: bool, as_
     """
     from msgspec.structs import replace
 
-    from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
-    from rocm_doctor.diagnosis.logs.log_input import open_log, scan_stream
+    from rocm_doctor.logs.log_input import open_log, scan_stream
+    from rocm_doctor.logs.text import explanation_lines
     from rocm_doctor.workflows.explain import explain_here, kernel_log_around
 
     if log_only and any(asked.values()):
@@ -70,7 +70,7 @@ def explain(subject: str | None, log_only: bool, trials: bool, report: bool, as_
     if as_json:
         output.emit_json(explanation)
     elif report:
-        from rocm_doctor.diagnosis.logs.help_request import help_request
+        from rocm_doctor.logs.help_request import help_request
 
         output.write(help_request(scan, explanation, diagnosis))
     else:
@@ -81,7 +81,7 @@ def explain(subject: str | None, log_only: bool, trials: bool, report: bool, as_
 
 
 def _examine(asked: dict[str, Any]) -> "Diagnosis | None":
-    from rocm_doctor.diagnosis.machine import Request, diagnose
+    from rocm_doctor.machine.diagnosis import Request, diagnose
 
     try:
         return diagnose(Request(static=True, **asked))
@@ -116,9 +116,9 @@ def _show_page(subject: str, as_json: bool) -> bool:
 
     import msgspec
 
-    from rocm_doctor.core.lines import Line, next_line
-    from rocm_doctor.diagnosis.finding_pages import command_that_finds, pages
-    from rocm_doctor.diagnosis.report_text import page_lines
+    from rocm_doctor.machine.outputs.text import page_lines
+    from rocm_doctor.reports.lines import Line, next_line
+    from rocm_doctor.rules.pages import command_that_finds, pages
 
     if page := pages().get(subject):
         if as_json:

@@ -44,8 +44,8 @@ def fix(words: tuple[str, ...], as_json: bool, **given: Any) -> int:
 
     With FILES, or a folder, it corrects those for this GPU, and leaves the environment alone.
     """
-    from rocm_doctor.diagnosis.finding_pages import known_ids, pages
-    from rocm_doctor.diagnosis.machine import Request
+    from rocm_doctor.machine.diagnosis import Request
+    from rocm_doctor.rules.pages import known_ids, pages
 
     files = tuple(Path(word) for word in words if word not in pages() and (os.path.lexists(word) or _PATH.search(word)))
     given["named"] = known_ids(word for word in words if word in pages() or Path(word) not in files)

@@ -18,8 +18,8 @@ from rocm_doctor.workflows.option_values import gathered
 @options.json_option
 def guard(off: bool, status: bool, as_json: bool, **given: Any) -> int:
     """Keep a later `pip install` from replacing this torch, or adding a torchvision that does not match it."""
-    from rocm_doctor.diagnosis.machine import Request
     from rocm_doctor.environment.environment import Environment
+    from rocm_doctor.machine.diagnosis import Request
     from rocm_doctor.workflows import guard as workflow
 
     request, dialogue = gathered(Request, given), terminal(given)

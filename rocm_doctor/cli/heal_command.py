@@ -37,8 +37,8 @@ def heal(files: tuple[Path, ...], as_json: bool, **given: Any) -> int:
 
     With FILES, or a folder, the packages and the model are those of that job.
     """
-    from rocm_doctor.diagnosis.machine import Request
-    from rocm_doctor.proof.smoke_plan import SmokeOptions
+    from rocm_doctor.machine.diagnosis import Request
+    from rocm_doctor.smoke.plan import SmokeOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
     from rocm_doctor.workflows import heal as workflow
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from rocm_doctor.core.commands import spelt
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import Line, wrapped
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.lines import Line, wrapped
 
 WIDEST_TERM = 30
 HELP_OPTION = N_("Show this page.")

@@ -8,7 +8,7 @@ from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import deliver, for_python, terminal, warn_if_interrupted
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line
+from rocm_doctor.reports.lines import Line
 
 
 @click.command(cls=TranslatedCommand, epilog="rocm-doctor history --prune --keep 1")

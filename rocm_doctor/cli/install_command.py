@@ -36,7 +36,7 @@ from rocm_doctor.workflows.option_values import gathered
 @options.json_option
 def install(files: tuple[Path, ...], as_json: bool, **given: Any) -> int:
     """Build a virtual environment in DIR (default .venv) from the wheels that `pin` chooses, and check it."""
-    from rocm_doctor.diagnosis.machine import Request
+    from rocm_doctor.machine.diagnosis import Request
     from rocm_doctor.repair.new_environment import InstallOptions
     from rocm_doctor.workflows import install as workflow
     from rocm_doctor.workflows.job_files import for_job

@@ -28,9 +28,9 @@ def kernels(as_json: bool, **given: Any) -> int:
 
     Nothing is downloaded, unless other builds are tried. Exits with 1 while a fault is left.
     """
-    from rocm_doctor.diagnosis.machine import Request
-    from rocm_doctor.diagnosis.report_text import step_for
-    from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
+    from rocm_doctor.kernels.plan import KernelOptions
+    from rocm_doctor.machine.diagnosis import Request
+    from rocm_doctor.machine.outputs.text import step_for
     from rocm_doctor.workflows import kernels as workflow
     from rocm_doctor.workflows.other_builds import BuildOptions
 

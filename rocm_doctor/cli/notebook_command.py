@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from rocm_doctor import __version__
 from rocm_doctor.cli import output
-from rocm_doctor.core.cells import extension_kernel
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.findings import Finding, Fix
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, finding_lines, paragraph
-from rocm_doctor.diagnosis.finding_pages import pages
-from rocm_doctor.diagnosis.logs.causes import Explanation, explain_scan
-from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
-from rocm_doctor.diagnosis.logs.scanner import Scan, scan_text
 from rocm_doctor.environment.startup import Startup, read_startup
+from rocm_doctor.logs.causes import Explanation, explain_scan
+from rocm_doctor.logs.scanner import Scan, scan_text
+from rocm_doctor.logs.text import explanation_lines
+from rocm_doctor.reports.lines import Line, finding_lines, paragraph
+from rocm_doctor.rules.pages import pages
+from rocm_doctor.system.notebook_kernel import extension_kernel
 
 
 class _Hooks(msgspec.Struct, frozen=True):

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from rocm_doctor.cli import output
-from rocm_doctor.core.cells import remember_language
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import LANGUAGES, _, set_language
+from rocm_doctor.system.notebook_kernel import remember_language
 
 
 def _choose_language(ctx: click.Context, parameter: click.Parameter, language: str | None) -> None:
@@ -33,7 +33,7 @@ def _reserve_stdout(ctx: click.Context, parameter: click.Parameter, as_json: boo
 def known_ids(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
     if not given:
         return ()
-    from rocm_doctor.diagnosis import finding_pages
+    from rocm_doctor.rules import pages as finding_pages
 
     return finding_pages.known_ids(given)
 

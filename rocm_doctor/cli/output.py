@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from rocm_doctor.core.cells import in_a_cell
-from rocm_doctor.core.commands import spelt
-from rocm_doctor.core.documents import to_json
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, Tone, wrapped
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.text import printable
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.documents import to_json
+from rocm_doctor.reports.lines import Line, Tone, wrapped
+from rocm_doctor.system.notebook_kernel import in_a_cell
 
 STYLES: dict[Tone, dict[str, Any]] = {
     "error": {"fg": "red", "bold": True},

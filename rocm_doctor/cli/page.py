@@ -4,8 +4,8 @@ import json
 import os
 from dataclasses import dataclass
 
-from rocm_doctor.core.commands import spelt
-from rocm_doctor.core.lines import Line
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.lines import Line
 
 
 @dataclass(frozen=True)

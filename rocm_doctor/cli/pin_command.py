@@ -61,9 +61,9 @@ def pin(files: tuple[Path, ...], form: str | None, file: Path | None, yes: bool,
 
     With FILES, or a folder, the stack includes what that job needs.
     """
-    from rocm_doctor.core.lines import Line, next_line
-    from rocm_doctor.diagnosis.machine import Request
-    from rocm_doctor.environment.user_files import is_stream
+    from rocm_doctor.machine.diagnosis import Request
+    from rocm_doctor.reports.lines import Line, next_line
+    from rocm_doctor.system.user_files import is_stream
     from rocm_doctor.wheels.pin_text import pin_lines
     from rocm_doctor.wheels.pinning import PinOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors

@@ -9,10 +9,10 @@ import click
 
 from rocm_doctor.cli import output
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import cells, pad
 from rocm_doctor.core.text import size
-from rocm_doctor.proof.outputs.result_text import sparkline
-from rocm_doctor.proof.progress import PHASES, SmokeProgress
+from rocm_doctor.reports.lines import cells, pad
+from rocm_doctor.smoke.outputs.text import sparkline
+from rocm_doctor.smoke.progress import PHASES, SmokeProgress
 
 BAR_WIDTH = 12
 REDRAW_SECONDS, LOG_SECONDS = 0.1, 10.0

@@ -9,8 +9,8 @@ from rocm_doctor.core.i18n import _
 @options.json_option
 def rules(as_json: bool) -> None:
     """List every finding id. `explain ID` prints the page of one."""
-    from rocm_doctor.core.lines import LAYER_NAMES, Line, next_line, paragraph
-    from rocm_doctor.diagnosis.finding_pages import pages
+    from rocm_doctor.reports.lines import LAYER_NAMES, Line, next_line, paragraph
+    from rocm_doctor.rules.pages import pages
 
     if as_json:
         output.emit_json({"schema": 1, "rules": list(pages().values())})

@@ -30,7 +30,7 @@ def run(log_only: bool, watch: bool, python: str | None, as_json: bool, command:
     Its input, output, signals and exit status pass through unchanged. The explanation goes to standard error.
     With --json, so does the command's own output.
     """
-    from rocm_doctor.environment.supervisor import Unstartable, die_like
+    from rocm_doctor.system.supervisor import Unstartable, die_like
     from rocm_doctor.workflows.run import RunResult, run_and_explain
 
     show = partial(output.show, err=True) if watch else None
@@ -49,8 +49,8 @@ def _tell(result: "RunResult") -> None:
     if result.error:
         output.say(f"rocm-doctor: {result.error}", err=True)
     if result.explanation:
-        from rocm_doctor.diagnosis.logs.deaths import ending_text
-        from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
+        from rocm_doctor.logs.silent_exits import ending_text
+        from rocm_doctor.logs.text import explanation_lines
 
         output.say(f"\nrocm-doctor: {ending_text(result.returncode)}\n", "strong", err=True)
         output.show(explanation_lines(result.explanation), err=True)

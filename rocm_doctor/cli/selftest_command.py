@@ -23,10 +23,10 @@ def selftest(file: Path, as_json: bool, **given: Any) -> int:
 
     It takes some minutes. It changes nothing, downloads nothing and sends nothing.
     """
-    from rocm_doctor.core.documents import to_json
-    from rocm_doctor.core.lines import Line, paragraph
-    from rocm_doctor.diagnosis.machine import Request
-    from rocm_doctor.environment.user_files import is_stream, require_writable_file, write_file
+    from rocm_doctor.machine.diagnosis import Request
+    from rocm_doctor.reports.documents import to_json
+    from rocm_doctor.reports.lines import Line, paragraph
+    from rocm_doctor.system.user_files import is_stream, require_writable_file, write_file
     from rocm_doctor.workflows import selftest as workflow
 
     require_writable_file(file, overwrite=given["yes"])

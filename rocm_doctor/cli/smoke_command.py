@@ -59,7 +59,7 @@ def smoke_options(command: Command) -> Command:
 
 
 def _list_recipes(as_json: bool) -> None:
-    from rocm_doctor.core.facts.recipe import list_recipes
+    from rocm_doctor.tables.recipes import list_recipes
 
     recipes = list_recipes()
     if as_json:
@@ -86,9 +86,9 @@ def _list_recipes(as_json: bool) -> None:
 @json_option
 def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given: Any) -> int:
     """Fine-tune for a few minutes, and judge whether it really trained."""
-    from rocm_doctor.diagnosis.machine import Request
-    from rocm_doctor.proof.outputs.result_text import result_lines
-    from rocm_doctor.proof.smoke_plan import SmokeOptions
+    from rocm_doctor.machine.diagnosis import Request
+    from rocm_doctor.smoke.outputs.text import result_lines
+    from rocm_doctor.smoke.plan import SmokeOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
     from rocm_doctor.workflows import smoke as workflow
 

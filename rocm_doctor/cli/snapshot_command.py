@@ -26,11 +26,11 @@ def snapshot(file: Path | None, named: Path | None, label: str | None, yes: bool
     """
     from msgspec.structs import replace
 
-    from rocm_doctor.core.documents import to_json
-    from rocm_doctor.core.facts.snapshot_file import is_saved_by_us
     from rocm_doctor.core.text import shell
-    from rocm_doctor.diagnosis.machine import Request, diagnose
-    from rocm_doctor.environment.user_files import is_stream, require_writable_file, write_file
+    from rocm_doctor.machine.diagnosis import Request, diagnose
+    from rocm_doctor.machine.snapshot_file import is_saved_by_us
+    from rocm_doctor.reports.documents import to_json
+    from rocm_doctor.system.user_files import is_stream, require_writable_file, write_file
 
     path = None if (named or file) == Path("-") else named or file
     overwrite = yes or bool(path and not is_stream(path) and is_saved_by_us(path))

@@ -19,7 +19,7 @@ from rocm_doctor.core.i18n import _
 @options.json_option
 def tables(source: str | None, reset: bool, file: Path | None, as_json: bool, **given: bool) -> int:
     """Show how old the compatibility tables are. Nothing is fetched unless --install names it."""
-    from rocm_doctor.environment.user_files import is_stream, write_file
+    from rocm_doctor.system.user_files import is_stream, write_file
     from rocm_doctor.workflows import table_renewal as renewal
 
     if source and reset:

@@ -9,19 +9,19 @@ import click
 
 from rocm_doctor.cli import output
 from rocm_doctor.cli.page import Page
-from rocm_doctor.core.lines import Line, next_line
 from rocm_doctor.core.text import shell
+from rocm_doctor.reports.lines import Line, next_line
 from rocm_doctor.workflows.option_values import gathered
 
 if TYPE_CHECKING:
-    from rocm_doctor.core.facts.snapshot import Interpreter
+    from rocm_doctor.core.machine.snapshot import Interpreter
     from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 
 
 def terminal(given: Mapping[str, Any]) -> "Dialogue":
     """`given` are the command's options, with those of consent among them."""
     from rocm_doctor.cli.progress_bar import ProgressBar
-    from rocm_doctor.proof.progress import SmokeProgress
+    from rocm_doctor.smoke.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Consent, Dialogue, Notice, Progress
 
     context = click.get_current_context()

@@ -1,1 +1,1 @@
-"""What every part shares: errors, translation, findings, and text that is safe to show."""
+"""Frozen values, and pure functions over them, that every part shares. Nothing here reads a user's file."""

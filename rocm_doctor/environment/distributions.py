@@ -11,10 +11,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.snapshot import Package
+from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.core.versions import requirement
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.trees import BYTECODE, is_folder, walk
+from rocm_doctor.system.trees import BYTECODE, is_folder, walk
 
 RECORD_ENDINGS = (".dist-info", ".egg-info")
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.snapshot import Interpreter, Package
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.snapshot import Interpreter, Package
 from rocm_doctor.core.versions import series
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.import_path import probe_packages
 from rocm_doctor.environment.interpreter import probe_interpreter
 from rocm_doctor.environment.startup import GUARD_FILE, Startup, inherited_variables, read_startup
-from rocm_doctor.environment.trees import can_write_in
 from rocm_doctor.environment.variables import with_variables
+from rocm_doctor.system.trees import can_write_in
 
 if TYPE_CHECKING:
     from rocm_doctor.environment.installers import InstallerSettings

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from rocm_doctor.core.facts.snapshot import Access
-from rocm_doctor.environment import process
+from rocm_doctor.core.machine.snapshot import Access
+from rocm_doctor.system import process
 
 READ_LIMIT = 1 << 20
 MAX_LINKS = 40

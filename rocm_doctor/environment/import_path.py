@@ -7,8 +7,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.copies import STACK
-from rocm_doctor.core.facts.snapshot import Interpreter, Package
+from rocm_doctor.core.machine.copies import STACK
+from rocm_doctor.core.machine.snapshot import Interpreter, Package
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.package_files import (
     has_module,

@@ -7,8 +7,8 @@ import re
 import msgspec
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.snapshot import Interpreter
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.snapshot import Interpreter
 from rocm_doctor.core.text import last_line
 from rocm_doctor.core.versions import numbers, series
 from rocm_doctor.environment.host import Host

@@ -12,8 +12,8 @@ from typing import IO, NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import TRITONS
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import TRITONS
 from rocm_doctor.core.text import MIB
 from rocm_doctor.core.versions import numbers
 from rocm_doctor.environment.host import Host

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.snapshot import Package
+from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.environment.host import Host
 
 _HEAD_BYTES = 1 << 14

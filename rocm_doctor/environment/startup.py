@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.snapshot import Cure
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.environment.variables import with_variables
 from rocm_doctor.in_target.startup_hook import KERNELS_CHANGES
 

@@ -3,10 +3,10 @@
 import contextlib
 import os
 
-from rocm_doctor.core.cells import extension_kernel
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.environment.host import Host
+from rocm_doctor.system.notebook_kernel import extension_kernel
 
 ORIGINS = {
     "--python": N_("given by --python"),

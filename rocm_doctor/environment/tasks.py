@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.environment import process
 from rocm_doctor.in_target.channel import INTACT, VARIABLE
+from rocm_doctor.system import process
 
 _PACKAGES = ("in_target", "in_target/kernels", "in_target/observer", "recipes/trainer")
 _KEPT_BYTES = 1 << 20  # Of the events of one process that have been read.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rocm_doctor.core.facts.devices import MASKS, OVERRIDE
+from rocm_doctor.core.machine.devices import MASKS, OVERRIDE
 
 Variables = Mapping[str, str | None]  # None unsets.
 UV_CONSTRAINT = "UV_CONSTRAINT"

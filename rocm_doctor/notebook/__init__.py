@@ -19,7 +19,7 @@ from .child import run_in_page
 from .package_watch import PackageWatch
 from .restart import Advice, advice_for
 
-KERNEL = "ROCM_DOCTOR_KERNEL"  # The doctor's side of it is in core/cells.py.
+KERNEL = "ROCM_DOCTOR_KERNEL"  # The doctor's side of it is in system/notebook_kernel.py.
 _HAVE_SAID_WHY = {"DoctorError", "UsageError"}
 
 

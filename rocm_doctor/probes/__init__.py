@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 
 from rocm_doctor import __version__
-from rocm_doctor.core.facts.copies import in_effect
-from rocm_doctor.core.facts.snapshot import Driver, Gpu, Snapshot, Tool
+from rocm_doctor.core.machine.copies import in_effect
+from rocm_doctor.core.machine.snapshot import Driver, Gpu, Snapshot, Tool
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.import_path import probe_packages
 from rocm_doctor.environment.interpreter import probe_interpreter

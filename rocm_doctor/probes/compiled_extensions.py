@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.snapshot import Backend, Extension, Package
-from rocm_doctor.core.facts.torch_family import COMPANIONS
+from rocm_doctor.core.machine.snapshot import Backend, Extension, Package
+from rocm_doctor.core.machine.torch_family import COMPANIONS
 from rocm_doctor.core.versions import local_tag
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import read_elf

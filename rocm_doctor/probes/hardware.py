@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from rocm_doctor.core.facts.devices import gfx_name
-from rocm_doctor.core.facts.snapshot import Driver, Gpu
+from rocm_doctor.core.machine.devices import gfx_name
+from rocm_doctor.core.machine.snapshot import Driver, Gpu
 from rocm_doctor.environment.host import Host
 
 AMD, NVIDIA = "0x1002", "0x10de"

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.architecture import Architecture
-from rocm_doctor.core.facts.snapshot import Snapshot, ToolGpu, Trial
-from rocm_doctor.core.facts.tables import KnownIssue
+from rocm_doctor.core.machine.snapshot import Snapshot, ToolGpu, Trial
+from rocm_doctor.core.models.architecture import Architecture
+from rocm_doctor.core.tables import KnownIssue
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.probes.trial_plan import TrialRequest, all_reduce_trial, model_trials, on

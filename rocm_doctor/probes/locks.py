@@ -9,7 +9,7 @@ import msgspec
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.owner import OwnerTool, Synced
+from rocm_doctor.core.machine.owner import OwnerTool, Synced
 from rocm_doctor.core.redaction import hide_secrets
 
 # The lists of files and hashes are nineteen twentieths of a lock, and parsing them would take a second.

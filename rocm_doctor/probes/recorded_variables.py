@@ -2,7 +2,7 @@
 
 import re
 
-from rocm_doctor.core.facts.devices import MASKS, serial_alias
+from rocm_doctor.core.machine.devices import MASKS, serial_alias
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.variables import matters
 from rocm_doctor.probes.hardware import gpu_serials

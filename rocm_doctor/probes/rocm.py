@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from rocm_doctor.core.facts.snapshot import Rocm, RocmInstall, Tool, ToolReading
+from rocm_doctor.core.machine.snapshot import Rocm, RocmInstall, Tool, ToolReading
 from rocm_doctor.core.text import last_line, strip_escapes
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.tool_output import parse_amd_smi, parse_rocm_smi, parse_rocminfo

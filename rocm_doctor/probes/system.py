@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from rocm_doctor.core.facts.hub_settings import hub_cache
-from rocm_doctor.core.facts.snapshot import Interpreter, System, Wsl
+from rocm_doctor.core.machine.hub_settings import hub_cache
+from rocm_doctor.core.machine.snapshot import Interpreter, System, Wsl
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import system_library_folders
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rocm_doctor.core.facts.snapshot import ToolGpu, ToolReading
+from rocm_doctor.core.machine.snapshot import ToolGpu, ToolReading
 from rocm_doctor.core.text import MIB, strip_escapes
 
 _ERROR = re.compile(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from rocm_doctor.core.facts.snapshot import Backend, Interpreter, Library, Torch
+from rocm_doctor.core.machine.snapshot import Backend, Interpreter, Library, Torch
 from rocm_doctor.core.versions import numbers
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.loader import Elf, preloaded, read_elf, search_order, system_library_folders

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from rocm_doctor.core.facts.architecture import Architecture, Heads
-from rocm_doctor.core.facts.snapshot import TrialKind
+from rocm_doctor.core.machine.snapshot import TrialKind
+from rocm_doctor.core.models.architecture import Architecture, Heads
 
 TOKENS = 93  # The length of a tutorial's row. It is odd, so no block of a kernel fits it.
 LONG = 1024

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.snapshot import Cure, Live, Trial
+from rocm_doctor.core.machine.snapshot import Cure, Live, Trial
 from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.tasks import Task, TaskEvent, TaskRunner
 from rocm_doctor.environment.variables import with_variables

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.job_tables import NEED_TORCH, ROCM_SOURCE
-from rocm_doctor.core.facts.snapshot import Package
+from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.environment.distributions import applies, parsed
 from rocm_doctor.environment.host import Host
+from rocm_doctor.tables.tutorials import NEED_TORCH, ROCM_SOURCE
 
 _INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
 

@@ -10,9 +10,9 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.hub_settings import hub_home
-from rocm_doctor.core.facts.snapshot import Interpreter, Workspace
-from rocm_doctor.core.facts.torch_family import in_family
+from rocm_doctor.core.machine.hub_settings import hub_home
+from rocm_doctor.core.machine.snapshot import Interpreter, Workspace
+from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.environment.distributions import applies
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.installers import read_installer_settings

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.torch_family import in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.core.versions import is_below, name_of
 from rocm_doctor.projects.conda_specs import brings_conda_torch, from_conda, is_for_another_build
 from rocm_doctor.projects.line_ends import edited

@@ -6,8 +6,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.job_tables import conda_torch_packages
 from rocm_doctor.core.versions import requirement
+from rocm_doctor.tables.tutorials import conda_torch_packages
 
 _SPEC = re.compile(r"(?:\S+::)?(\w[\w.-]*\w)\s*((?:[ =<>!~\[]|(?<=\s)\d).*)?", re.ASCII)
 _FOR_ANOTHER_BUILD = re.compile(

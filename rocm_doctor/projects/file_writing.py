@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from rocm_doctor.environment.rights import blend_in, is_root_visiting
-from rocm_doctor.environment.user_files import naming_write_errors, write_file
 from rocm_doctor.projects.pins import WHEELS
+from rocm_doctor.system.rights import blend_in, is_root_visiting
+from rocm_doctor.system.user_files import naming_write_errors, write_file
 
 
 def write_wheels(folder: Path, wheels: Mapping[Path, bytes]) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.snapshot import Package
+from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.trees import BYTECODE
+from rocm_doctor.system.trees import BYTECODE
 
 _WRITTEN_BY_INSTALLERS = (
     "RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json", "uv_build.json", "PKG-INFO", "SOURCES.txt",

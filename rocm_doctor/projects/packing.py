@@ -13,16 +13,16 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import TRITONS, in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import TRITONS, in_family
 from rocm_doctor.core.versions import series
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.trees import require_space
-from rocm_doctor.environment.user_files import draft_of
 from rocm_doctor.projects.installed_files import Members, distribution_of, members, record_name
 from rocm_doctor.projects.wheel_archive import chunks, size_of, write_wheel
+from rocm_doctor.system.trees import require_space
+from rocm_doctor.system.user_files import draft_of
 
 Progress = Callable[[str], None]
 # What a torch without a record is taken to require, as far as it is installed.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rocm_doctor.core.facts.torch_family import TorchIndex, is_torch_index
+from rocm_doctor.core.machine.torch_family import TorchIndex, is_torch_index
 from rocm_doctor.core.redaction import HIDDEN
 from rocm_doctor.projects.pins import SECRET_MIRROR, SECRET_URL, WHEELS, Pins
 from rocm_doctor.projects.revision import revise

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from rocm_doctor.core.facts.torch_family import TorchIndex
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.core.versions import name_of
 from rocm_doctor.projects.variable_wheels import is_named_in, variable_package, variable_wheel, variable_wheel_name
 

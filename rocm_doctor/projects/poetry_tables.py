@@ -8,8 +8,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TorchIndex, in_family, is_torch_index
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family, is_torch_index
 from rocm_doctor.core.versions import dotted, numbers
 from rocm_doctor.projects.pins import Pins
 from rocm_doctor.projects.platforms import ELSEWHERE, ROCM_PLATFORM, reach

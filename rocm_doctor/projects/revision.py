@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family, is_runtime
+from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family, is_runtime
 from rocm_doctor.core.versions import name_of, requirement, satisfies
 from rocm_doctor.projects.pins import Pins
 from rocm_doctor.projects.platforms import ELSEWHERE, ROCM_PLATFORM, only_elsewhere, reach

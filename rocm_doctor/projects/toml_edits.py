@@ -8,8 +8,8 @@ import tomlkit
 from tomlkit.items import AoT, InlineTable
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.torch_family import TorchIndex, in_family, is_same_index, is_torch_index
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.torch_family import TorchIndex, in_family, is_same_index, is_torch_index
 from rocm_doctor.projects.pins import INDEX, SECRET_URL, Pins
 from rocm_doctor.projects.revision import Revision
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TorchIndex, in_family, is_torch_index
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family, is_torch_index
 from rocm_doctor.core.redaction import HIDDEN
 from rocm_doctor.projects.pins import INDEX, WHEELS, Pins
 from rocm_doctor.projects.platforms import ROCM_PLATFORM, only_elsewhere, reach

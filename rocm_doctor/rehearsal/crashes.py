@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rocm_doctor.attempts.attempt import Attempt
-from rocm_doctor.attempts.ending import Death
-from rocm_doctor.core.facts.job_record import location_of
+from rocm_doctor.attempts.ending import Failure
 from rocm_doctor.core.findings import Finding, Location
 from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.runs.job_record import location_of
 from rocm_doctor.core.text import last_line
-from rocm_doctor.diagnosis.logs.tracebacks import crashes_in, frames_in, last_crash, lines_of
 from rocm_doctor.environment.tasks import COPY
+from rocm_doctor.logs.tracebacks import crashes_in, frames_in, last_crash, lines_of
 from rocm_doctor.rules.base import manual
 
 INCOMPLETE = "rehearsal-incomplete"
@@ -54,8 +54,8 @@ def place_text(file: str, line: int, source: str) -> str:
 class _Crash:
     """The error that ended the job, and the user's own line that led to it."""
 
-    def __init__(self, run: Attempt, death: Death) -> None:
-        lines, here = death.scan.excerpt, os.path.realpath(run.job.folder).rstrip("/") + "/"
+    def __init__(self, run: Attempt, failure: Failure) -> None:
+        lines, here = failure.scan.excerpt, os.path.realpath(run.job.folder).rstrip("/") + "/"
         crash = last_crash(crashes_in(lines))
         ending = [line.text for line in lines[-LAST_LINES:]]
         self.errors = [raised.line.text for raised in crash.chain] if crash and not crash.of_a_launcher else ending
@@ -84,11 +84,11 @@ class _Crash:
 
 def may_be_our_cut(run: Attempt) -> bool:
     """Code that follows an epoch or the training may rightly count on all of it having run."""
-    if not (run.death and run.record.ranks_with("ended-early")) or any(
+    if not (run.failure and run.record.ranks_with("ended-early")) or any(
         r.row is not None for r in run.record.all("raised")
     ):
         return False
-    crash = _Crash(run, run.death)
+    crash = _Crash(run, run.failure)
     own_check = crash.error.startswith("SystemExit") or any(": raise " in place for place in crash.place)
     return bool(_NEEDS_THE_WHOLE_RUN.search(crash.error) or crash.misses_an_assignment or own_check)
 
@@ -99,7 +99,7 @@ def _needs_the_network(*evidence: str) -> Finding:
     return incomplete(message, advice, *evidence)
 
 
-def _stopped_by_containment(run: Attempt, crash: _Crash, death: Death) -> Finding | None:
+def _stopped_by_containment(run: Attempt, crash: _Crash, failure: Failure) -> Finding | None:
     if not (box := run.containment):
         return None
     if full := crash.matching("No space left on device") or (box.disk == "/dev/shm" and crash.matching("Bus error")):
@@ -111,16 +111,16 @@ def _stopped_by_containment(run: Attempt, crash: _Crash, death: Death) -> Findin
     if run.record.all("withheld") and (line := crash.matching(_NEVER_UPLOADED)):
         message = _("The job asks a hub for something that it has just uploaded, and a rehearsal holds uploads back.")
         return incomplete(message, _("Load it from its folder instead."), line, *crash.place, location=crash.location)
-    is_known = death.explanation.settled and death.cause and death.cause.id != "user-code"
+    is_known = failure.explanation.settled and failure.cause and failure.cause.id != "user-code"
     if box.kind in _REFUSED and not is_known and (line := crash.matching(_REFUSED[box.kind])):
         message = _("The job was refused something, perhaps because a rehearsal lets it change nothing of yours.")
         return incomplete(message, _(_ADVICE[box.kind]), line, *crash.place, location=crash.location)
     return None
 
 
-def crash_finding(run: Attempt, death: Death) -> Finding:
-    crash, record = _Crash(run, death), run.record
-    if stopped := _stopped_by_containment(run, crash, death):
+def crash_finding(run: Attempt, failure: Failure) -> Finding:
+    crash, record = _Crash(run, failure), run.record
+    if stopped := _stopped_by_containment(run, crash, failure):
         return stopped
     if may_be_our_cut(run):
         message = _("The job died after the rehearsal had cut its training short. That may be the cause, or may not.")
@@ -131,8 +131,8 @@ def crash_finding(run: Attempt, death: Death) -> Finding:
     when = when if run.instruments.shortening else _("The job died, also when it was run uncut.")
     if rows := [raised.row for raised in record.all("raised")[:1] if raised.row is not None]:
         when = _("The job would die when it reads row {row} of its data.").format(row=rows[0])
-    found, cause = death.finding(crash.error), death.cause
-    others = [other.id for other in death.explanation.faults[1:] if cause and other.line == cause.line]
+    found, cause = failure.finding(crash.error), failure.cause
+    others = [other.id for other in failure.explanation.faults[1:] if cause and other.line == cause.line]
     less_likely = [_("Less likely: {ids}").format(ids=", ".join(others))] * bool(others)
     evidence = (*found.evidence, *crash.place, *less_likely)
     return replace(found, message=f"{when} {found.message}", evidence=evidence, location=crash.location)

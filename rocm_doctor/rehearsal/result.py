@@ -8,14 +8,14 @@ import msgspec
 
 from rocm_doctor.attempts.attempt import Attempt
 from rocm_doctor.attempts.containment.sandbox import Containment, Kind
-from rocm_doctor.core.facts.job_forecast import Forecast, forecast
-from rocm_doctor.core.facts.job_record import Span
 from rocm_doctor.core.findings import Finding, Skipped
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import hide_secrets
+from rocm_doctor.core.runs.forecast import Forecast, forecast
+from rocm_doctor.core.runs.job_record import Span
 from rocm_doctor.core.text import shell
-from rocm_doctor.diagnosis.report import in_report_order
-from rocm_doctor.proof.experiments.kernel_result import KernelResult
+from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.machine.judging import in_report_order
 from rocm_doctor.rehearsal.crashes import incomplete
 from rocm_doctor.rehearsal.verdict import Outcome, ending_findings, outcome_of
 from rocm_doctor.rules.engine import run_rules
@@ -116,5 +116,5 @@ def result_of(runs: Sequence[Attempt], trials: KernelResult | Skipped | None, se
         forecast=whole,
         withheld=tuple(dict.fromkeys([*last.record.all("withheld"), *last.refused])),
         fenced=box.kind != "copy",
-        output=hide_secrets((last if last.death else runs[0]).log[-2 * KEPT_OUTPUT :])[-KEPT_OUTPUT:],
+        output=hide_secrets((last if last.failure else runs[0]).log[-2 * KEPT_OUTPUT :])[-KEPT_OUTPUT:],
     )

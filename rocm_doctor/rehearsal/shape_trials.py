@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from rocm_doctor.core.facts.job_record import JobRecord, UsedShape
+from rocm_doctor.core.runs.job_record import JobRecord, UsedShape
+from rocm_doctor.kernels.plan import KernelPlan
 from rocm_doctor.probes.trial_plan import TrialRequest
-from rocm_doctor.proof.experiments.kernel_plan import KernelPlan
 
 # float64 on the CPU must hold the same problem, and answer in seconds.
 MOST_SCORES = 1 << 26

@@ -5,12 +5,12 @@ from datetime import timedelta
 
 from rocm_doctor.attempts.containment.sandbox import Containment
 from rocm_doctor.attempts.ending import CRASHED
-from rocm_doctor.core.facts.job_forecast import PHASES, Forecast
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.core.runs.forecast import PHASES, Forecast
 from rocm_doctor.core.text import size
 from rocm_doctor.rehearsal.crashes import INCOMPLETE
 from rocm_doctor.rehearsal.result import RehearsalResult
+from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
 
 SPAN_CHARACTERS, MOST_SPANS, OUTPUT_LINES = 240, 8, 12
 _PHASE_NAMES = {"data": N_("data"), "forward": N_("forward"), "backward": N_("backward"), "optimizer": N_("optimizer")}

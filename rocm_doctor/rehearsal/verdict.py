@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from rocm_doctor.attempts.attempt import Attempt
-from rocm_doctor.core.facts.job_record import location_of
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.job_record import location_of
 from rocm_doctor.rehearsal.crashes import (
     INCOMPLETE,
     caught_at_the_end,
@@ -76,7 +76,7 @@ def ending_findings(run: Attempt, judged: Sequence[Finding]) -> list[Finding]:
         return [*(finding for finding in judged if finding.id != "job-hangs"), waiting]
     if errors and run.record.ranks_with("loss-detached"):
         return list(judged)  # The rules have named the cause.
-    if run.death:
-        crash = crash_finding(run, run.death)
+    if run.failure:
+        crash = crash_finding(run, run.failure)
         return [*judged, *[crash] * (crash.id not in errors)]
     return [*judged, *(() if errors else _open_questions(run))]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from rocm_doctor.attempts.instruments import WATCHING
 from rocm_doctor.attempts.observing import Observation, observing
-from rocm_doctor.core.facts.job_record import JobRecord
 from rocm_doctor.core.findings import SEVERITIES, Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, finding_lines
+from rocm_doctor.core.runs.job_record import JobRecord
+from rocm_doctor.reports.lines import Line, finding_lines
 from rocm_doctor.rules.engine import RULE_FAILED, findings_of
 from rocm_doctor.rules.runs import JOB_RULES
 from rocm_doctor.rules.runs.finite_rules import ruined_files

@@ -9,8 +9,8 @@ from rocm_doctor.changes.transaction import NoEffect, Transaction
 from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.findings import Finding, Report, SetVariable
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose, examine
-from rocm_doctor.diagnosis.standing_repairs import with_changes
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
+from rocm_doctor.machine.standing_repairs import with_changes
 from rocm_doctor.repair.import_test import Imports, ImportTest, packages_of, still_failing
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
 from rocm_doctor.repair.plan_actions import actions_for, record

@@ -7,9 +7,9 @@ import msgspec
 from packaging.utils import canonicalize_version
 
 from rocm_doctor.changes.journal import PackageChange
-from rocm_doctor.core.facts.copies import along_with, can_be_uncovered, in_effect, in_the_way
-from rocm_doctor.core.facts.snapshot import Package, Snapshot
-from rocm_doctor.core.facts.torch_family import is_runtime
+from rocm_doctor.core.machine.copies import along_with, can_be_uncovered, in_effect, in_the_way
+from rocm_doctor.core.machine.snapshot import Package, Snapshot
+from rocm_doctor.core.machine.torch_family import is_runtime
 from rocm_doctor.environment.package_files import edited_files, usual_module
 from rocm_doctor.environment.variables import Variables
 from rocm_doctor.in_target.startup_hook import entries

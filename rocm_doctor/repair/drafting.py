@@ -8,11 +8,6 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.copies import using
-from rocm_doctor.core.facts.devices import OVERRIDE
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family, is_runtime, is_sdk
 from rocm_doctor.core.findings import (
     Finding,
     FixAction,
@@ -24,6 +19,11 @@ from rocm_doctor.core.findings import (
     UseCopy,
 )
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.copies import using
+from rocm_doctor.core.machine.devices import OVERRIDE
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family, is_runtime, is_sdk
 from rocm_doctor.core.versions import excludes, name_of, series
 from rocm_doctor.environment.variables import Variables
 from rocm_doctor.repair.copy_fates import (

@@ -9,21 +9,21 @@ import msgspec
 from rocm_doctor.changes.actions.activation_scripts import activation_script
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.journal import PackageChange
-from rocm_doctor.core.cells import in_a_cell
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.tables import Tables
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TRITONS, in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, in_family
+from rocm_doctor.core.tables import Tables
 from rocm_doctor.core.text import shell, shell_commands
 from rocm_doctor.core.versions import satisfies
-from rocm_doctor.diagnosis.machine import Diagnosis
-from rocm_doctor.diagnosis.torch_health import sound_family, torch_is_wrong
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.startup import read_startup
 from rocm_doctor.environment.variables import UV_CONSTRAINT
+from rocm_doctor.machine.diagnosis import Diagnosis
+from rocm_doctor.machine.torch_health import sound_family, torch_is_wrong
 from rocm_doctor.repair.guard_trials import GuardTrial, try_guard
 from rocm_doctor.rules.machine.guard_rules import breaches
+from rocm_doctor.system.notebook_kernel import in_a_cell
 
 NO_VERSION = "<0"
 

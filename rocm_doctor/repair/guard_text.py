@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, paragraph
 from rocm_doctor.repair.guard_state import NO_VERSION, Guard
+from rocm_doctor.reports.lines import MARKS, Line, paragraph
 
 
 def guard_lines(guard: Guard) -> Iterator[Line]:

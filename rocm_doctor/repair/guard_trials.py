@@ -15,9 +15,9 @@ import msgspec
 
 from rocm_doctor.changes.actions.activation_scripts import activation_script
 from rocm_doctor.core.i18n import _
-from rocm_doctor.environment import process
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import UV_CONSTRAINT
+from rocm_doctor.system import process
 from rocm_doctor.wheels.resolving.uv import uv_program
 
 TRIAL_SECONDS = 60

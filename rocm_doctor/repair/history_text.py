@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rocm_doctor.changes.history import Entry, History
 from rocm_doctor.changes.reversal import UndoPlan
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import MARKS, Line, Tone, paragraph
 from rocm_doctor.core.text import size
 from rocm_doctor.repair.repair_text import change_lines
+from rocm_doctor.reports.lines import MARKS, Line, Tone, paragraph
 
 STATE_NAMES = {
     "applied": N_("applied"),

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Trial
-from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family, is_runtime
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Trial
+from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family, is_runtime
 from rocm_doctor.core.versions import name_of
-from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.startup import inherited_variables
 from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.probes.live import IMPORTS
 from rocm_doctor.probes.trial_plan import TrialRequest
 from rocm_doctor.probes.trial_runs import TrialRunner

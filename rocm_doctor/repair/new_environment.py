@@ -18,18 +18,18 @@ from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.changes.store import Store
 from rocm_doctor.changes.transaction import naming_failures, share_bytecode, transaction_in
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.machine import Request, diagnose, examine
-from rocm_doctor.diagnosis.torch_health import sound_family, torch_is_wrong, torch_works
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment, lock_folders
-from rocm_doctor.environment.rights import blend_in, make_folder
-from rocm_doctor.environment.trees import BYTECODE, discard
+from rocm_doctor.machine.diagnosis import Request, diagnose, examine
+from rocm_doctor.machine.torch_health import sound_family, torch_is_wrong, torch_works
 from rocm_doctor.repair.drafting import plan_of
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.repair.plan_actions import actions_for, record, require_room
+from rocm_doctor.system.rights import blend_in, make_folder
+from rocm_doctor.system.trees import BYTECODE, discard
 from rocm_doctor.wheels.choice.other_machine import holding_only, on_driver
 from rocm_doctor.wheels.pinning import Pin, PinOptions, pin_stack
 from rocm_doctor.wheels.resolving.installed import closure

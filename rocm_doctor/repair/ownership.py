@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 
 from rocm_doctor.changes.journal import PackageChange
-from rocm_doctor.core.facts.snapshot import Package, Snapshot
-from rocm_doctor.core.facts.torch_family import in_family, is_sdk
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.snapshot import Package, Snapshot
+from rocm_doctor.core.machine.torch_family import in_family, is_sdk
 from rocm_doctor.core.versions import local_tag, numbers
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment

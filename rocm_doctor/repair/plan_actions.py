@@ -7,13 +7,13 @@ from rocm_doctor.changes.action import Action
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.actions.swap_packages import SwapPackages
 from rocm_doctor.changes.journal import Journal
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.text import GIB
-from rocm_doctor.environment.trees import require_space, same_file_system
 from rocm_doctor.repair.guard_state import constraints_after
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.repair.user_constraints import constraint_edits
+from rocm_doctor.system.trees import require_space, same_file_system
 from rocm_doctor.wheels.resolving.mirrors import without_secrets
 from rocm_doctor.wheels.resolving.uv import Project, Uv
 

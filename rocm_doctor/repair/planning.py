@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import msgspec
 
 from rocm_doctor.core.errors import Cancelled, DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import (
     Finding,
     KeepInProject,
@@ -17,7 +16,8 @@ from rocm_doctor.core.findings import (
     UseCopy,
 )
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.repair.drafting import actions_of, draft
 from rocm_doctor.repair.ownership import Obstacle, no_rights
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix

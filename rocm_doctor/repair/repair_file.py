@@ -11,16 +11,16 @@ from packaging.utils import canonicalize_version
 from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.changes.store import Store
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Cure
-from rocm_doctor.core.facts.torch_family import TorchIndex, in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Cure
+from rocm_doctor.core.machine.torch_family import TorchIndex, in_family
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import rocm_tag, series
-from rocm_doctor.diagnosis.standing_repairs import standing_journals
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import UV_CONSTRAINT
+from rocm_doctor.machine.standing_repairs import standing_journals
 from rocm_doctor.wheels.choice.listed_builds import RADEON, channel_of, home_of
 from rocm_doctor.wheels.choice.ranking import index_url
 from rocm_doctor.wheels.exports import run_pip, run_pip_on

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import MARKS, Line, Tone, finding_lines, next_line, paragraph
 from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.core.text import shell, shell_commands, size
-from rocm_doctor.diagnosis.machine import Diagnosis
-from rocm_doctor.diagnosis.torch_health import torch_is_wrong
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import Variables
 from rocm_doctor.in_target.startup_hook import READ_AT_START
+from rocm_doctor.machine.diagnosis import Diagnosis
+from rocm_doctor.machine.torch_health import torch_is_wrong
 from rocm_doctor.repair.apply import AppliedFix, Repair
 from rocm_doctor.repair.copy_fates import CopyFate
 from rocm_doctor.repair.new_environment import Installation
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
+from rocm_doctor.reports.lines import MARKS, Line, Tone, finding_lines, next_line, paragraph
 
 _TONES: dict[str, Tone] = {"+": "ok", "-": "error", "@": "dim"}
 MOST_NAMED = 20

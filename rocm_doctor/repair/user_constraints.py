@@ -10,7 +10,7 @@ import msgspec
 
 from rocm_doctor.changes.action import read_text
 from rocm_doctor.changes.actions.write_file import WriteFile
-from rocm_doctor.core.facts.torch_family import in_family
+from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.core.versions import excludes
 from rocm_doctor.environment.distributions import applies
 from rocm_doctor.environment.environment import Environment

@@ -12,7 +12,7 @@ from textual.screen import Screen
 from textual.widgets import Footer, Static, TabbedContent, TabPane
 
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import Line
+from rocm_doctor.reports.lines import Line
 from rocm_doctor.tui.diagnose_tab import DiagnosePane
 from rocm_doctor.tui.dialogs import TextDialog, help_lines
 from rocm_doctor.tui.pane import Pane
@@ -20,7 +20,7 @@ from rocm_doctor.tui.widgets import TranslatedKeys, plain
 from rocm_doctor.tui.workbench import Workbench
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis.machine import Diagnosis
+    from rocm_doctor.machine.diagnosis import Diagnosis
 
 # Each is the class NamePane of the module name_tab, imported when its tab is first opened.
 TABS = {"diagnose": N_("Diagnose"), "fix": N_("Fix"), "smoke": N_("Smoke"), "pin": N_("Pin"), "explain": N_("Explain")}
@@ -70,7 +70,7 @@ class DoctorApp(Workbench):
             pane.action_check()
 
     def watch_diagnosis(self, diagnosis: "Diagnosis | None") -> None:
-        from rocm_doctor.diagnosis.report_text import heading
+        from rocm_doctor.machine.outputs.text import heading
 
         subject = heading(diagnosis.report) if diagnosis else ""
         if self.read_only:

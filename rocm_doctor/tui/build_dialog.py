@@ -4,11 +4,11 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import DataTable, Static
 
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.text import printable
 from rocm_doctor.core.versions import series
+from rocm_doctor.reports.lines import MARKS
 from rocm_doctor.tui.dialogs import Dialog
 from rocm_doctor.tui.widgets import plain
 from rocm_doctor.wheels.choice.build_table import matrix

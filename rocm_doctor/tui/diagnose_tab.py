@@ -13,12 +13,12 @@ from textual.widgets import Input, OptionList, Static
 from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import LAYER_NAMES, MARKS, Line, cells, layer_tone, pad
+from rocm_doctor.reports.lines import LAYER_NAMES, MARKS, Line, cells, layer_tone, pad
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, plain
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis.machine import Diagnosis
+    from rocm_doctor.machine.diagnosis import Diagnosis
 
 LIVE_LAYERS = ("torch", "libraries")
 
@@ -112,8 +112,8 @@ class DiagnosePane(Pane):
 
     async def _check(self) -> None:
         def work(cancel: threading.Event) -> "Diagnosis":
-            from rocm_doctor.diagnosis.finding_pages import pages
-            from rocm_doctor.diagnosis.machine import diagnose
+            from rocm_doctor.machine.diagnosis import diagnose
+            from rocm_doctor.rules.pages import pages
 
             def show_early(static: "Diagnosis") -> None:
                 if not cancel.is_set():
@@ -131,8 +131,8 @@ class DiagnosePane(Pane):
 
     def show_diagnosis(self, diagnosis: "Diagnosis") -> None:
         from rocm_doctor.changes.store import interrupted
-        from rocm_doctor.diagnosis.report_text import is_background, tally
         from rocm_doctor.environment.environment import Environment
+        from rocm_doctor.machine.outputs.text import is_background, tally
 
         options, wanted, report = self.query_one(OptionList), self.query_one(Filter).value.lower(), diagnosis.report
         current = self.selected
@@ -201,7 +201,7 @@ class DiagnosePane(Pane):
         self.start(self._export)
 
     async def _export(self) -> None:
-        from rocm_doctor.diagnosis.report_export import export
+        from rocm_doctor.machine.outputs.export import export
 
         hint = _("NAME.md is a bug report, NAME.json the findings, NAME.snapshot.json a snapshot. All are redacted.")
         if not (name := await self.prompt(_("Export"), hint, "rocm-doctor.md")):

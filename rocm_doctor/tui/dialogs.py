@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Footer, Input, Static
 
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import Line, pad, paragraph
+from rocm_doctor.reports.lines import Line, pad, paragraph
 from rocm_doctor.tui.widgets import LinesView, Result, TranslatedKeys, plain
 
 

@@ -10,9 +10,9 @@ from textual.widgets import TextArea
 
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.text import printable
-from rocm_doctor.diagnosis.logs.explanation_text import explanation_lines
-from rocm_doctor.diagnosis.logs.log_input import explain_text
-from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.logs.log_input import explain_text
+from rocm_doctor.logs.text import explanation_lines
+from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView
 

@@ -11,10 +11,10 @@ from textual.widgets import OptionList
 
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import MARKS, Line
-from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.proof.readiness import sinking_errors
+from rocm_doctor.machine.diagnosis import Diagnosis
+from rocm_doctor.reports.lines import MARKS, Line
+from rocm_doctor.smoke.readiness import sinking_errors
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.workflows import guard

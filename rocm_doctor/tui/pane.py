@@ -10,16 +10,16 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.widgets import Button
 
-from rocm_doctor.core.commands import spelt
 from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import MARKS, Line, paragraph
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.lines import MARKS, Line, paragraph
 from rocm_doctor.tui.dialogs import Confirm, Prompt
 from rocm_doctor.tui.widgets import LinesView
 from rocm_doctor.tui.workbench import Workbench
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis.machine import Diagnosis
+    from rocm_doctor.machine.diagnosis import Diagnosis
     from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 
 T = TypeVar("T")

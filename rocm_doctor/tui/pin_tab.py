@@ -9,9 +9,9 @@ from textual.containers import Container, Horizontal, Vertical
 from textual.widgets import OptionList, Static
 
 from rocm_doctor.core.i18n import N_, _
-from rocm_doctor.core.lines import Line
-from rocm_doctor.diagnosis.machine import Diagnosis
+from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.repair.new_environment import InstallOptions
+from rocm_doctor.reports.lines import Line
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.wheels.export_forms import form_of

@@ -11,12 +11,12 @@ from textual.geometry import Offset
 from textual.screen import Screen
 from textual.widgets import Button, Static
 
-from rocm_doctor.core.commands import spelt
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import SEVERITY_NAMES, Line, Tone, fix_lines, paragraph, wrapped
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.text import printable
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.lines import SEVERITY_NAMES, Line, Tone, fix_lines, paragraph, wrapped
 
 Result = TypeVar("Result")
 
@@ -45,7 +45,7 @@ def button(label: str, action: str, *, primary: bool = False) -> Button:
 
 
 def _detail_lines(finding: Finding) -> Iterator[Line]:
-    from rocm_doctor.diagnosis.finding_pages import pages
+    from rocm_doctor.rules.pages import pages
 
     page = pages()[finding.id]
     yield from paragraph(finding.message, tone=finding.severity)

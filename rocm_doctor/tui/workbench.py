@@ -15,7 +15,7 @@ from rocm_doctor.tui.widgets import plain
 from rocm_doctor.workflows.option_values import gathered
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis.machine import Diagnosis, Request
+    from rocm_doctor.machine.diagnosis import Diagnosis, Request
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
 
 
@@ -35,7 +35,7 @@ class Workbench(App[None]):
 
     @property
     def request(self) -> "Request":
-        from rocm_doctor.diagnosis.machine import Request
+        from rocm_doctor.machine.diagnosis import Request
 
         return gathered(Request, self.asked)
 

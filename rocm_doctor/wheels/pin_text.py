@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, paragraph
 from rocm_doctor.core.text import shell_commands
+from rocm_doctor.reports.lines import Line, paragraph
 from rocm_doctor.wheels.pinning import Pin
 
 BUILDS_NAMED = 4

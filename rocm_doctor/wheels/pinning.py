@@ -7,10 +7,10 @@ import msgspec
 from packaging.requirements import Requirement
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.devices import rocr_visible
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.devices import rocr_visible
+from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.versions import name_of, satisfies, series
 from rocm_doctor.environment.installers import local_path
 from rocm_doctor.projects.revision import within

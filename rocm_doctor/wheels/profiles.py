@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import msgspec
 
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.recipe import load_goal
-from rocm_doctor.core.facts.tables import DATA
-from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.versions import name_of, numbers, requirement
+from rocm_doctor.models.goals import load_goal
+from rocm_doctor.tables.sets import DATA
 
 DEFAULT = "lora"
 

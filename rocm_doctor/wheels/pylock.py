@@ -11,9 +11,9 @@ import msgspec
 from packaging.utils import parse_wheel_filename
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import TorchIndex
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.core.redaction import HIDDEN
 from rocm_doctor.core.versions import name_of
 from rocm_doctor.environment.installers import without_login

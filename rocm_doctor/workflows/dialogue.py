@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import msgspec
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, paragraph
 from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.reports.lines import Line, paragraph
 
 if TYPE_CHECKING:
-    from rocm_doctor.diagnosis.machine import Diagnosis
-    from rocm_doctor.proof.progress import SmokeProgress
+    from rocm_doctor.machine.diagnosis import Diagnosis
+    from rocm_doctor.smoke.progress import SmokeProgress
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ import time
 from typing import TYPE_CHECKING
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import paragraph
-from rocm_doctor.diagnosis.logs.causes import Explanation, explain_scan
-from rocm_doctor.diagnosis.logs.scanner import Scan
-from rocm_doctor.diagnosis.logs.weighing import TrialVerdicts
-from rocm_doctor.diagnosis.machine import Diagnosis
 from rocm_doctor.environment.host import Host
+from rocm_doctor.logs.causes import Explanation, explain_scan
+from rocm_doctor.logs.scanner import Scan
+from rocm_doctor.logs.weighing import TrialVerdicts
+from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.probes.kernel_log import kernel_log
+from rocm_doctor.reports.lines import paragraph
 
 if TYPE_CHECKING:
     from rocm_doctor.workflows.dialogue import Dialogue
@@ -56,7 +56,7 @@ def _offer_taken(explanation: Explanation, diagnosis: Diagnosis, dialogue: "Dial
 
 
 def _try_kernels(diagnosis: Diagnosis, dialogue: "Dialogue") -> TrialVerdicts:
-    from rocm_doctor.proof.experiments.kernel_plan import KernelOptions, NothingToTry
+    from rocm_doctor.kernels.plan import KernelOptions, NothingToTry
     from rocm_doctor.workflows.kernels import try_and_cure
 
     try:

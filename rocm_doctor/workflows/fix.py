@@ -11,16 +11,16 @@ from rocm_doctor.changes.transaction import transaction
 from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import paragraph
 from rocm_doctor.core.text import shell_commands
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose, examine
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
 from rocm_doctor.repair import repair_text
 from rocm_doctor.repair.apply import AppliedFix, Repair
 from rocm_doctor.repair.guard_state import Guard
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
 from rocm_doctor.repair.planning import make_plan
 from rocm_doctor.repair.repair_text import preview_lines
+from rocm_doctor.reports.lines import paragraph
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.wheels.resolving.uv import Uv

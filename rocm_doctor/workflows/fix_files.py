@@ -12,22 +12,22 @@ from msgspec.structs import replace
 from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.changes.transaction import transaction
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.redaction import command_without_secrets
-from rocm_doctor.diagnosis.files.checking import for_files
-from rocm_doctor.diagnosis.files.correcting import Correction, correct, diff_of
-from rocm_doctor.diagnosis.files.lock_steps import lock_of, lock_step
-from rocm_doctor.diagnosis.files.pages.runnable_copy import runnable_copy
-from rocm_doctor.diagnosis.files.saved_files import load_text
-from rocm_doctor.diagnosis.machine import Request, examine
-from rocm_doctor.diagnosis.report_text import by_hand_lines, step_after_files
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.user_files import is_stream, write_file
+from rocm_doctor.files.checking import for_files
+from rocm_doctor.files.correcting import Correction, correct, diff_of
+from rocm_doctor.files.pages.runnable_copy import runnable_copy
+from rocm_doctor.files.saved_files import load_text
+from rocm_doctor.machine.diagnosis import Request, examine
+from rocm_doctor.machine.outputs.lock_steps import lock_of, lock_step
+from rocm_doctor.machine.outputs.text import by_hand_lines, step_after_files
 from rocm_doctor.projects.file_writing import write_wheels
 from rocm_doctor.repair.repair_text import diff_lines
+from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.system.user_files import is_stream, write_file
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.pin import ask_mirrors

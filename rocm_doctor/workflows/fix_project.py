@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
 from rocm_doctor.repair.project.edit import ProjectEdit
 from rocm_doctor.repair.project.plan import foreseen, plan_project, planned_fix

@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from rocm_doctor.changes.transaction import transaction
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, paragraph
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose, examine
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import UV_CONSTRAINT
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
 from rocm_doctor.repair.guard_state import Guard, can_be_guarded, guard_status, switching
 from rocm_doctor.repair.guard_text import guard_lines
+from rocm_doctor.reports.lines import Line, paragraph
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.rights import require_rights
 from rocm_doctor.workflows.undo import recover

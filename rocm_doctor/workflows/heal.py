@@ -9,21 +9,21 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.recipe import FOUR_BIT, HUB_ID
 from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, finding_lines, next_line, paragraph
-from rocm_doctor.diagnosis.files.lock_steps import lock_step
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
-from rocm_doctor.diagnosis.report_text import report_lines, step_for
-from rocm_doctor.proof.experiments.kernel_plan import KernelOptions, NothingToTry
-from rocm_doctor.proof.experiments.kernel_result import KernelResult
-from rocm_doctor.proof.outputs.result_text import result_lines
-from rocm_doctor.proof.readiness import errors_left, sinking_errors
-from rocm_doctor.proof.smoke_plan import SmokeOptions, check_inputs, expected_device
-from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.core.models.recipe import FOUR_BIT, HUB_ID
+from rocm_doctor.kernels.plan import KernelOptions, NothingToTry
+from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
+from rocm_doctor.machine.outputs.lock_steps import lock_step
+from rocm_doctor.machine.outputs.text import report_lines, step_for
+from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
 from rocm_doctor.rules.machine import having
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
+from rocm_doctor.smoke.outputs.text import result_lines
+from rocm_doctor.smoke.plan import SmokeOptions, check_inputs, expected_device
+from rocm_doctor.smoke.readiness import errors_left, sinking_errors
+from rocm_doctor.smoke.result import SmokeResult
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue, Event
 from rocm_doctor.workflows.fix import FixOptions, FixResult, fix
@@ -155,7 +155,7 @@ def _with_own_model(options: SmokeOptions, request: Request) -> SmokeOptions:
 def _errors_in(files: Sequence[Path], diagnosis: Diagnosis, dialogue: Dialogue) -> list[Finding]:
     if not files:
         return []
-    from rocm_doctor.diagnosis.files.checking import check_files
+    from rocm_doctor.files.checking import check_files
 
     errors = [finding for finding in check_files(files, diagnosis.case) if finding.severity == "error"]
     dialogue.show(line for error in errors for line in (Line(), *finding_lines(error)))

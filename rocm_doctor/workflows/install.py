@@ -7,11 +7,11 @@ from rocm_doctor.changes.store import interrupted
 from rocm_doctor.changes.transaction import require_writable
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line
-from rocm_doctor.diagnosis.machine import Request
 from rocm_doctor.environment.environment import Environment, lock_folders
+from rocm_doctor.machine.diagnosis import Request
 from rocm_doctor.repair.new_environment import Installation, InstallOptions, build, is_venv, prepare_install
 from rocm_doctor.repair.repair_text import installation_lines, plan_lines
+from rocm_doctor.reports.lines import Line
 from rocm_doctor.wheels.pin_text import choice_lines
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.rights import require_rights

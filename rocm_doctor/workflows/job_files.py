@@ -5,11 +5,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.job_needs import whole_goal
-from rocm_doctor.core.facts.tables import load_tables
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import paragraph
-from rocm_doctor.diagnosis.machine import Request
+from rocm_doctor.machine.diagnosis import Request
+from rocm_doctor.reports.lines import paragraph
+from rocm_doctor.rules.files.needs import whole_goal
+from rocm_doctor.tables.matrix import load_tables
 from rocm_doctor.workflows.dialogue import Dialogue
 
 
@@ -17,7 +17,7 @@ def for_job(request: Request, files: Sequence[Path], dialogue: Dialogue) -> Requ
     """It says what it takes from them, and what it does not."""
     if not files:
         return request
-    from rocm_doctor.diagnosis.files.reader import read_job
+    from rocm_doctor.files.reader import read_job
 
     goal, notes = whole_goal(read_job(files, load_tables(request.tables)))
     taken = ", ".join(filter(None, (goal.model_id, *goal.requirements))) or _("none")

@@ -11,23 +11,23 @@ from msgspec.structs import replace
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import NoEffect, transaction
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Cure, Trial
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, paragraph
-from rocm_doctor.diagnosis.machine import Request, examine
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Cure, Trial
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.startup import inherited_variables
 from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.kernels.cure_search import FOR_SPEED, Search
+from rocm_doctor.kernels.plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
+from rocm_doctor.kernels.result import KernelResult, kernel_result, once_applied, unfused_attention
+from rocm_doctor.kernels.text import kernel_lines
+from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.proof.experiments.cure_search import FOR_SPEED, Search
-from rocm_doctor.proof.experiments.kernel_plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
-from rocm_doctor.proof.experiments.kernel_result import KernelResult, kernel_result, once_applied, unfused_attention
-from rocm_doctor.proof.experiments.kernel_text import kernel_lines
-from rocm_doctor.proof.trainer_task import DEFAULTS, NO_GPU
+from rocm_doctor.reports.lines import Line, paragraph
 from rocm_doctor.rules.base import manual
 from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.smoke.trainer_task import DEFAULTS, NO_GPU
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.other_builds import BuildOptions, try_other_builds
 from rocm_doctor.workflows.rights import require_rights

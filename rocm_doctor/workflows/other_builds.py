@@ -15,25 +15,25 @@ from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.store import Store
 from rocm_doctor.changes.transaction import NoEffect, transaction
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Trial
-from rocm_doctor.core.facts.torch_family import COMPANIONS
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, paragraph
-from rocm_doctor.core.state_folder import state_home
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Trial
+from rocm_doctor.core.machine.torch_family import COMPANIONS
 from rocm_doctor.core.text import size
 from rocm_doctor.core.versions import series
-from rocm_doctor.diagnosis.machine import Request, examine
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.trees import discard
-from rocm_doctor.proof.experiments.kernel_result import KernelResult, TriedBuild
+from rocm_doctor.kernels.result import KernelResult, TriedBuild
+from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.repair.drafting import new_torch_plan
 from rocm_doctor.repair.new_environment import inherited_paths
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.repair.plan_actions import actions_for, expected_download, record
 from rocm_doctor.repair.repair_text import plan_lines, undo_line
 from rocm_doctor.repair.user_constraints import with_constraints_following
+from rocm_doctor.reports.lines import MARKS, Line, paragraph
 from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.system.state_folder import state_home
+from rocm_doctor.system.trees import discard
 from rocm_doctor.wheels.choice.ranking import known_issues
 from rocm_doctor.wheels.resolving.builds import in_order_of_trial, resolvable
 from rocm_doctor.wheels.resolving.mirrors import Mirrors

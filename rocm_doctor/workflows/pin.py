@@ -5,15 +5,15 @@ from msgspec.structs import replace
 from rocm_doctor.changes.history import interrupted_lines
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TorchIndex, in_family
-from rocm_doctor.core.facts.written_job import GivenMirrors
+from rocm_doctor.core.files.written_job import GivenMirrors
 from rocm_doctor.core.findings import ReplaceTorch
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import paragraph
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
-from rocm_doctor.diagnosis.torch_health import sound_family, torch_works
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
+from rocm_doctor.machine.torch_health import sound_family, torch_works
+from rocm_doctor.reports.lines import paragraph
 from rocm_doctor.wheels.choice.leftovers import Leftovers, left_behind
 from rocm_doctor.wheels.choice.other_machine import elsewhere, holding_only
 from rocm_doctor.wheels.choice.ranking import ranked_builds

@@ -15,25 +15,25 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, next_line, paragraph
-from rocm_doctor.core.state_folder import state_home
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import name_of, satisfies, series
-from rocm_doctor.diagnosis.files.saved_files import SavedText, load_text
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
-from rocm_doctor.diagnosis.torch_health import sound_family
 from rocm_doctor.environment.distributions import applies
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.user_files import is_stream, naming_write_errors, write_file
+from rocm_doctor.files.saved_files import SavedText, load_text
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
+from rocm_doctor.machine.torch_health import sound_family
 from rocm_doctor.projects.file_writing import write_wheels
 from rocm_doctor.projects.packing import pack_family, wheel_name
 from rocm_doctor.projects.pins import WHEELS, wheels_beside
 from rocm_doctor.projects.pyproject import extra_for_rocm, tool_of
 from rocm_doctor.projects.wishes import Wishes, wishes_in
 from rocm_doctor.repair.repair_text import diff_lines
+from rocm_doctor.reports.lines import Line, next_line, paragraph
+from rocm_doctor.system.state_folder import state_home
+from rocm_doctor.system.user_files import is_stream, naming_write_errors, write_file
 from rocm_doctor.wheels.choice.brought import OLDEST_PYTHON
 from rocm_doctor.wheels.export_forms import PROJECT_FORMS, form_of
 from rocm_doctor.wheels.exports import (

@@ -15,15 +15,15 @@ from rocm_doctor.attempts.instruments import Instruments, Shortening
 from rocm_doctor.attempts.monitor import PATIENCE, TIME_LIMIT, Limits
 from rocm_doctor.attempts.variant import AS_WRITTEN
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.job_forecast import forecast
-from rocm_doctor.core.facts.job_record import JobRecord
 from rocm_doctor.core.findings import Skipped
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import command_without_secrets
+from rocm_doctor.core.runs.forecast import forecast
+from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import shell
-from rocm_doctor.diagnosis.machine import Request, examine
-from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
-from rocm_doctor.proof.experiments.kernel_result import KernelResult
+from rocm_doctor.kernels.plan import KernelOptions
+from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.rehearsal.crashes import may_be_our_cut
 from rocm_doctor.rehearsal.result import RehearsalResult, refusal, result_of
 from rocm_doctor.rehearsal.shape_trials import shape_plan
@@ -74,7 +74,7 @@ def _is_worth_running_uncut(short: Attempt, seconds_left: float) -> bool:
     whole = forecast(short.record)
     if not (short.record.ranks_with("ended-early") and whole.seconds and whole.seconds < seconds_left / 2):
         return False
-    if short.death:
+    if short.failure:
         return may_be_our_cut(short) and whole.seconds < SHORT_RUN_SECONDS
     stages = short.record.stages
     has_failed = any(finding.severity == "error" for stage in stages for finding in findings_of(JOB_RULES, stage))

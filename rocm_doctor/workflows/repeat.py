@@ -10,15 +10,13 @@ from msgspec.structs import replace
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import NoEffect, transaction
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.torch_family import TorchIndex, in_family
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, next_line, paragraph
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import TorchIndex, in_family
 from rocm_doctor.core.redaction import HIDDEN
 from rocm_doctor.core.versions import series
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose, examine
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.user_files import is_stream, write_file
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
 from rocm_doctor.projects.packing import pack_wheels
 from rocm_doctor.repair import repair_file
 from rocm_doctor.repair.apply import reason_to_roll_back
@@ -30,6 +28,8 @@ from rocm_doctor.repair.plan_actions import actions_for, record
 from rocm_doctor.repair.repair_file import SavedRepair
 from rocm_doctor.repair.repair_text import plan_lines
 from rocm_doctor.repair.user_constraints import with_constraints_following
+from rocm_doctor.reports.lines import MARKS, Line, next_line, paragraph
+from rocm_doctor.system.user_files import is_stream, write_file
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.wheels.resolving.uv import Uv
 from rocm_doctor.workflows.dialogue import Dialogue

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from rocm_doctor.changes.transaction import require_writable
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, examine
-from rocm_doctor.diagnosis.report import judge
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, examine
+from rocm_doctor.machine.judging import judge
 from rocm_doctor.repair.repair_text import side_environment
 
 

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line
-from rocm_doctor.diagnosis.logs.deaths import MemoryWatch
-from rocm_doctor.environment.supervisor import Ending, shell_status, supervise
+from rocm_doctor.logs.silent_exits import MemoryWatch
+from rocm_doctor.reports.lines import Line
+from rocm_doctor.system.supervisor import Ending, shell_status, supervise
 
 if TYPE_CHECKING:
-    from rocm_doctor.attempts.ending import Death
-    from rocm_doctor.diagnosis.logs.causes import Explanation
-    from rocm_doctor.diagnosis.logs.scanner import Scanner
+    from rocm_doctor.attempts.ending import Failure
+    from rocm_doctor.logs.causes import Explanation
+    from rocm_doctor.logs.scanner import Scanner
 
 UNSCANNED_BYTES = 4 << 20
 
@@ -54,7 +54,7 @@ class _Output:
             self.scanner()
 
     def scanner(self) -> "Scanner":
-        from rocm_doctor.diagnosis.logs.scanner import Scanner
+        from rocm_doctor.logs.scanner import Scanner
 
         data, self._kept = bytes(self._kept), bytearray()
         self._scanner = self._scanner or Scanner()
@@ -85,14 +85,14 @@ def run_and_explain(
 
         if was_asked_to_stop(ending.returncode):
             return result
-        death = judge_ending(
+        failure = judge_ending(
             ending.returncode,
             output.scanner(),
             memory,
             examine=lambda: None if log_only else examine_if_possible(python or interpreter_of(command[0])),
             kernel_log=lambda: "" if log_only else kernel_log_around(began=began),
         )
-        return _with_death(result, death) if death else result
+        return _with_failure(result, failure) if failure else result
     except KeyboardInterrupt:
         return replace(result, error=_("Cancelled."))
     except Exception as error:
@@ -125,13 +125,13 @@ def _watched(
     return ending, result
 
 
-def _with_death(result: RunResult, death: "Death") -> RunResult:
-    from rocm_doctor.diagnosis.logs.help_request import help_request, save_help_request
+def _with_failure(result: RunResult, failure: "Failure") -> RunResult:
+    from rocm_doctor.logs.help_request import help_request, save_help_request
 
-    explanation = death.explanation
-    result = replace(result, findings=(death.finding(), *result.findings), explanation=explanation)
+    explanation = failure.explanation
+    result = replace(result, findings=(failure.finding(), *result.findings), explanation=explanation)
     if explanation.unmatched and explanation.failure:
         with contextlib.suppress(OSError):
-            report = save_help_request(help_request(death.scan, explanation, death.diagnosis))
+            report = save_help_request(help_request(failure.scan, explanation, failure.diagnosis))
             return replace(result, explanation=replace(explanation, next_command=None), report=str(report))
     return result

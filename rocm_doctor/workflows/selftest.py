@@ -13,17 +13,17 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.recipe import TINY, Precision
-from rocm_doctor.core.facts.snapshot import Snapshot
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, paragraph
-from rocm_doctor.diagnosis.logs.log_input import explain_text
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
-from rocm_doctor.environment import process
+from rocm_doctor.core.machine.snapshot import Snapshot
+from rocm_doctor.core.models.recipe import TINY, Precision
+from rocm_doctor.kernels.plan import KernelOptions
+from rocm_doctor.logs.log_input import explain_text
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.probes.trial_runs import SILENCE_SECONDS
-from rocm_doctor.proof.experiments.kernel_plan import KernelOptions
-from rocm_doctor.proof.smoke_plan import SmokeOptions
+from rocm_doctor.reports.lines import MARKS, Line, paragraph
+from rocm_doctor.smoke.plan import SmokeOptions
+from rocm_doctor.system import process
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.kernels import try_and_cure

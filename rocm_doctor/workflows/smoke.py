@@ -9,17 +9,17 @@ from msgspec.structs import replace
 from rocm_doctor.changes.history import interrupted_lines
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, finding_lines, paragraph
 from rocm_doctor.core.text import size
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.environment.trees import discard, tree_size
-from rocm_doctor.proof.outputs.saved_run import saved_runs
-from rocm_doctor.proof.progress import SmokeProgress
-from rocm_doctor.proof.saved_evaluation import evaluate_again
-from rocm_doctor.proof.smoke_plan import PlannedRun, SmokeOptions, plan_smoke
-from rocm_doctor.proof.smoke_result import SmokeResult
-from rocm_doctor.proof.smoke_run import run_smoke
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
+from rocm_doctor.reports.lines import Line, finding_lines, paragraph
+from rocm_doctor.smoke.outputs.saved_run import saved_runs
+from rocm_doctor.smoke.plan import PlannedRun, SmokeOptions, plan_smoke
+from rocm_doctor.smoke.progress import SmokeProgress
+from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke.run import run_smoke
+from rocm_doctor.smoke.saved_evaluation import evaluate_again
+from rocm_doctor.system.trees import discard, tree_size
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.fix import FixOptions, plan_and_apply

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, finding_lines, next_line, paragraph
-from rocm_doctor.diagnosis.report_text import step_for
-from rocm_doctor.proof.experiments.kernel_text import kernel_lines
-from rocm_doctor.proof.outputs.result_text import result_lines
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.kernels.text import kernel_lines
+from rocm_doctor.machine.outputs.text import step_for
 from rocm_doctor.repair.repair_text import outcome_lines, plan_lines
+from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.smoke.outputs.text import result_lines
 from rocm_doctor.workflows.fix import FixResult
 from rocm_doctor.workflows.heal import HealResult
 

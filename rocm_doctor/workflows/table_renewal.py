@@ -10,14 +10,15 @@ from urllib.request import urlopen
 import msgspec
 
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.facts import table_sets
-from rocm_doctor.core.facts.tables import Tables, checked, load_tables
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import Line, next_line, paragraph
 from rocm_doctor.core.redaction import hide_secrets
-from rocm_doctor.diagnosis.report_text import OLD_AFTER_DAYS
+from rocm_doctor.core.tables import Tables
 from rocm_doctor.environment.installers import FETCH_SECONDS, local_path
-from rocm_doctor.environment.trees import write_durably
+from rocm_doctor.machine.outputs.text import OLD_AFTER_DAYS
+from rocm_doctor.reports.lines import Line, next_line, paragraph
+from rocm_doctor.system.trees import write_durably
+from rocm_doctor.tables import sets as table_sets
+from rocm_doctor.tables.matrix import checked, load_tables
 from rocm_doctor.workflows.dialogue import Dialogue
 
 MAX_BYTES = 5_000_000

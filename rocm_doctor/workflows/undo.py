@@ -15,13 +15,13 @@ from rocm_doctor.changes.store import Store, interrupted
 from rocm_doctor.changes.transaction import Transaction, locked, transaction
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.lines import MARKS, Line, paragraph
 from rocm_doctor.core.text import shell, size
-from rocm_doctor.diagnosis.machine import Request
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.machine.diagnosis import Request
 from rocm_doctor.repair.guard_state import forgetting_the_guard
 from rocm_doctor.repair.guard_text import shell_lines
 from rocm_doctor.repair.history_text import undo_plan_lines
+from rocm_doctor.reports.lines import MARKS, Line, paragraph
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.rights import require_rights
 

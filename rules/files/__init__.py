@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rocm_doctor.core.facts.written_job import WrittenJob
+from rocm_doctor.core.files.written_job import WrittenJob
 from rocm_doctor.rules.base import Rule, rules_in
 from rocm_doctor.rules.files import (
     container_rules,

@@ -1,10 +1,10 @@
 """Whether the GPU reaches a container."""
 
-from rocm_doctor.core.facts.job_tables import ROCM_SOURCE, known_image
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.written_job import Container, WrittenJob
+from rocm_doctor.core.files.written_job import Container, WrittenJob
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.rules.base import Findings, found_at, rule
+from rocm_doctor.tables.tutorials import ROCM_SOURCE, known_image
 
 _DEVICES = ("/dev/kfd", "/dev/dri")
 

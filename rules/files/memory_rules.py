@@ -6,17 +6,17 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from rocm_doctor.core.facts.job_needs import is_gemma4, will_be_installed
-from rocm_doctor.core.facts.job_tables import frameworks, text_of
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.memory_estimate import FOUR_BIT_WIDTH, GPU_RUNTIME_BYTES, estimate
-from rocm_doctor.core.facts.user_file import Edits
-from rocm_doctor.core.facts.written_job import ModelUse, WrittenJob
+from rocm_doctor.core.files.places import Edits
+from rocm_doctor.core.files.written_job import ModelUse, WrittenJob
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.models.memory_estimate import FOUR_BIT_WIDTH, GPU_RUNTIME_BYTES, estimate
 from rocm_doctor.core.text import size
 from rocm_doctor.rules.base import Findings, Irrelevant, Skip, found_at, rule
+from rocm_doctor.rules.files.needs import is_gemma4, will_be_installed
 from rocm_doctor.rules.machine.resource_rules import MARGIN, gpu_memory
+from rocm_doctor.tables.tutorials import frameworks, text_of
 
 SHORT_ROW = 128
 SHORTEST_LIMIT = 512

@@ -1,16 +1,16 @@
 """What a job needs that it will not find: a package, a newer release, an NVIDIA GPU, or more GPUs."""
 
-from rocm_doctor.core.facts.job_needs import Lack, is_gemma4, is_gemma4_model, lacks, will_be_installed
-from rocm_doctor.core.facts.job_tables import known_option, known_packages, on_rocm, reaches_a_trainer
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.recipe import gemma4_floor
-from rocm_doctor.core.facts.user_file import Edits
-from rocm_doctor.core.facts.written_job import NVIDIA_REQUIRED, ModelUse, Setting, WrittenJob
+from rocm_doctor.core.files.places import Edits
+from rocm_doctor.core.files.written_job import NVIDIA_REQUIRED, ModelUse, Setting, WrittenJob
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import is_below, series
 from rocm_doctor.rules.base import Findings, Skip, found_at, rule
 from rocm_doctor.rules.files.container_rules import nvidia_requests
+from rocm_doctor.rules.files.needs import Lack, is_gemma4, is_gemma4_model, lacks, will_be_installed
+from rocm_doctor.tables.recipes import gemma4_floor
+from rocm_doctor.tables.tutorials import known_option, known_packages, on_rocm, reaches_a_trainer
 
 WIDEST_FLASH_HEAD = 256
 _FLASH = ("flash_attention_2", "flash_attn", "fa2")

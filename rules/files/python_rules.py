@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rocm_doctor.core.facts.job_needs import gemma4_files
-from rocm_doctor.core.facts.job_tables import known_packages
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.user_file import Place
-from rocm_doctor.core.facts.written_job import WrittenJob
+from rocm_doctor.core.files.places import Place
+from rocm_doctor.core.files.written_job import WrittenJob
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import dotted, numbers
 from rocm_doctor.rules.base import Findings, found_at, rule
+from rocm_doctor.rules.files.needs import gemma4_files
 from rocm_doctor.rules.machine.package_rules import OLDEST_PYTHON
+from rocm_doctor.tables.tutorials import known_packages
 
 _IN_A_TAG = re.compile(r"(?:^python:|/python:|[-_:]py(?:thon)?)(3\.\d+)")
 _CHOOSES_A_COMMIT = re.compile(r"-b|--branch|checkout|switch|reset|--ignore-requires-python")

@@ -3,12 +3,8 @@
 import re
 from collections.abc import Callable
 
-from rocm_doctor.core.facts.job_tables import KnownPackage, known_packages, on_rocm
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.tables import Build
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TorchIndex, in_family, is_runtime
-from rocm_doctor.core.facts.user_file import Edits
-from rocm_doctor.core.facts.written_job import (
+from rocm_doctor.core.files.places import Edits
+from rocm_doctor.core.files.written_job import (
     GivenMirrors,
     InstallCommand,
     Requested,
@@ -17,8 +13,12 @@ from rocm_doctor.core.facts.written_job import (
     TorchSource,
     WrittenJob,
 )
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family, is_runtime
+from rocm_doctor.core.tables import Build
 from rocm_doctor.projects.conda_specs import brings_conda_torch, is_for_another_build
 from rocm_doctor.rules.files.torch_installs import OTHER_BUILD, WrongTorch, installs_rocm_torch
+from rocm_doctor.tables.tutorials import KnownPackage, known_packages, on_rocm
 from rocm_doctor.wheels.choice.brought import brought_by
 from rocm_doctor.wheels.choice.ranking import (
     companion_requirement,

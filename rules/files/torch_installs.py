@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
 
-from rocm_doctor.core.facts.job_tables import NEED_TORCH, ROCM_SOURCE, on_rocm
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.torch_family import COMPANIONS
-from rocm_doctor.core.facts.written_job import InstallCommand, Requested, Setup, WrittenJob
+from rocm_doctor.core.files.written_job import InstallCommand, Requested, Setup, WrittenJob
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS
 from rocm_doctor.core.versions import satisfies
 from rocm_doctor.projects.conda_specs import brings_conda_torch
+from rocm_doctor.tables.tutorials import NEED_TORCH, ROCM_SOURCE, on_rocm
 
 OTHER_BUILD = re.compile(r"(?:^|[/+_=]|%2B)(cu\d+|cuda[\d.]*|cpu|xpu)(?![a-z])")
 CONDA_TORCH = re.compile(r"torch|torchvision|torchaudio|pytorch-(cuda|gpu|cpu)")

@@ -4,16 +4,16 @@ import re
 from difflib import get_close_matches
 from posixpath import commonprefix
 
-from rocm_doctor.core.facts.job_needs import gemma4_files
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.removed_arguments import Removal, removal
-from rocm_doctor.core.facts.user_file import Edits
-from rocm_doctor.core.facts.written_job import Dotted, Requested, Setting, WrittenJob
+from rocm_doctor.core.files.places import Edits
+from rocm_doctor.core.files.written_job import Dotted, Requested, Setting, WrittenJob
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import is_below, numbers, satisfies
 from rocm_doctor.recipes.trainer.protocol import TEXT_PROJECTIONS
 from rocm_doctor.rules.base import Findings, found_at, rule
+from rocm_doctor.rules.files.needs import gemma4_files
+from rocm_doctor.tables.removed_arguments import Removal, removal
 from rocm_doctor.wheels.choice.ranking import best_build, has_bitsandbytes_library, hip_of
 
 _PROJECTIONS = [

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Extension
 from rocm_doctor.core.findings import Fix, Require, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Extension
 from rocm_doctor.core.versions import Numbers, dotted, numbers, series
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import (

@@ -1,7 +1,7 @@
 """Can several GPUs train together? One GPU meets none of these faults."""
 
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import need_rocm_torch, variable
 from rocm_doctor.rules.machine.issue_matching import reported

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from rocm_doctor.core.facts.copies import STACK, in_the_way
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import in_family
 from rocm_doctor.core.findings import Finding, Require, UseCopy
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.copies import STACK, in_the_way
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.rules.base import Findings, found, manual, rule
 from rocm_doctor.rules.machine.helpers import automatic, use_copies
 

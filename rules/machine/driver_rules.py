@@ -2,9 +2,9 @@
 
 import posixpath
 
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import Fix, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import dotted
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule

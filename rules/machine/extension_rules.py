@@ -2,12 +2,12 @@
 
 import re
 
-from rocm_doctor.core.facts.copies import in_the_way
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Extension, Package, Torch
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TRITONS
 from rocm_doctor.core.findings import Fix, FixAction, InstallFromTorchIndex, Level, Remove, Require, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.copies import in_the_way
+from rocm_doctor.core.machine.snapshot import Extension, Package, Torch
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import local_tag, numbers, satisfies, series
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule

@@ -1,8 +1,8 @@
 """Is there a GPU that can train, and is it the one that torch gets?"""
 
-from rocm_doctor.core.facts.devices import MASKS, rocr_visible
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.devices import MASKS, rocr_visible
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import GPU_OPENS, HAS_GPU, labels, need_hardware, set_variables, unset, variable
 from rocm_doctor.rules.machine.kernel_rules import has_kernels

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import excludes, name_of, requirement, satisfies
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import need_rocm_torch

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from rocm_doctor.core.facts.copies import in_the_way
-from rocm_doctor.core.facts.devices import Device
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Package, Torch, Trial
 from rocm_doctor.core.findings import Fix, FixAction, Level, Remove, ReplaceTorch, SetVariable, UseCopy
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.copies import in_the_way
+from rocm_doctor.core.machine.devices import Device
+from rocm_doctor.core.machine.snapshot import Package, Torch, Trial
 from rocm_doctor.core.versions import name_of
 from rocm_doctor.rules.base import Skip, manual
 from rocm_doctor.wheels.choice.leftovers import left_behind

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from rocm_doctor.core.facts.devices import Device
-from rocm_doctor.core.facts.machine_case import ALLOCATOR_VARIABLES, Case
-from rocm_doctor.core.facts.snapshot import Trial
-from rocm_doctor.core.facts.tables import KnownIssue
 from rocm_doctor.core.findings import Fix, Require, SetVariable, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES, Case
+from rocm_doctor.core.machine.devices import Device
+from rocm_doctor.core.machine.snapshot import Trial
+from rocm_doctor.core.tables import KnownIssue
 from rocm_doctor.core.versions import name_of, numbers
 from rocm_doctor.rules.base import Findings, found, manual
 from rocm_doctor.rules.machine.helpers import (

@@ -3,10 +3,10 @@
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from rocm_doctor.core.facts.devices import OVERRIDE, Device, override_target
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import Finding, Fix, InstallFromTorchIndex, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.devices import OVERRIDE, Device, override_target
 from rocm_doctor.core.versions import numbers
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import (

@@ -2,11 +2,11 @@
 
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Trial
-from rocm_doctor.core.facts.torch_family import COMPANIONS
 from rocm_doctor.core.findings import Fix, Require
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Trial
+from rocm_doctor.core.machine.torch_family import COMPANIONS
 from rocm_doctor.core.text import shell
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import (

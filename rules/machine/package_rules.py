@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.findings import Fix, InstallFromTorchIndex, Require, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.versions import is_below, name_of, numbers, requirement, satisfies
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import automatic

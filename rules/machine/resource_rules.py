@@ -1,9 +1,9 @@
 """Will the model fit: VRAM, RAM, shared memory and disk."""
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.memory_estimate import estimate, largest_fitting
 from rocm_doctor.core.findings import Fit, Fix, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.models.memory_estimate import estimate, largest_fitting
 from rocm_doctor.core.text import GIB, MIB, size
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import HAS_DRIVER, HAS_GPU, need_hardware

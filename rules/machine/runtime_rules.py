@@ -3,10 +3,10 @@
 import posixpath
 import re
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Library, Tool
 from rocm_doctor.core.findings import Fix, Level, SetVariable, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Library, Tool
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import dotted, numbers, series
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from packaging.specifiers import SpecifierSet
 
-from rocm_doctor.core.facts.machine_case import ALLOCATOR_VARIABLES, Case
 from rocm_doctor.core.findings import Require, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES, Case
 from rocm_doctor.core.versions import numbers, requirement, satisfies
 from rocm_doctor.rules.base import Findings, Skip, found, rule
 from rocm_doctor.rules.machine.helpers import (

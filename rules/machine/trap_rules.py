@@ -1,9 +1,9 @@
 """What following a tutorial leaves behind. None of it is an error by itself."""
 
-from rocm_doctor.core.facts.copies import STACK
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.copies import STACK
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import dotted, series
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule

@@ -1,8 +1,8 @@
 """Whether a job keeps moving, and has the time, memory and disk for its whole run."""
 
-from rocm_doctor.core.facts.job_forecast import forecast, typical_step
-from rocm_doctor.core.facts.job_record import JobRecord
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.forecast import forecast, typical_step
+from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import size
 from rocm_doctor.rules.base import Findings, Irrelevant, Skip, found, manual, rule
 from rocm_doctor.rules.runs.job_helpers import found_in, setting

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from rocm_doctor.core.facts.job_record import JobRecord
-from rocm_doctor.core.facts.job_steps import Batch, NotFinite
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.job_record import JobRecord
+from rocm_doctor.core.runs.job_steps import Batch, NotFinite
 from rocm_doctor.rules.base import Findings, rule
 from rocm_doctor.rules.runs.job_helpers import found_in
 

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from typing import TypeVar
 
-from rocm_doctor.core.facts.run_record import Record
-from rocm_doctor.core.facts.scores import predictions
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.scores import predictions
+from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.rules.base import Findings, Irrelevant, Skip, found, rule
 
 # The relative error of the worst adapter tensor. The known faults give 0.25 and more.

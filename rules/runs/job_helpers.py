@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.job_record import JobRecord, location_of
 from rocm_doctor.core.findings import Finding, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.job_record import JobRecord, location_of
 from rocm_doctor.rules.base import found, manual
 
 # The lines that may be to blame, likeliest first.

@@ -3,10 +3,10 @@
 import math
 from collections import defaultdict
 
-from rocm_doctor.core.facts.job_record import JobRecord
-from rocm_doctor.core.facts.job_steps import Update
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.job_record import JobRecord
+from rocm_doctor.core.runs.job_steps import Update
 from rocm_doctor.rules.base import Findings, Irrelevant, Skip, rule
 from rocm_doctor.rules.runs.job_helpers import STEP_LINES, found_in, setting
 

@@ -1,7 +1,7 @@
 """What would spoil a fine-tune, and shows in the rows alone."""
 
-from rocm_doctor.core.facts.row_account import UNUSABLE, RowAccount
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.row_account import UNUSABLE, RowAccount
 from rocm_doctor.rules.base import Findings, found, rule
 
 FEWEST_OF_A_CLASS = 10

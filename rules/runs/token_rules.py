@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rocm_doctor.core.facts.job_record import JobRecord
-from rocm_doctor.core.facts.token_row import SpecialTokens, TokenRow
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.job_record import JobRecord
+from rocm_doctor.core.runs.token_row import SpecialTokens, TokenRow
 from rocm_doctor.rules.base import Findings, Skip, rule
 from rocm_doctor.rules.runs.job_helpers import DATA_LINES, found_in, setting
 

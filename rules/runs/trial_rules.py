@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from rocm_doctor.core.facts.snapshot import Trial
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.machine.snapshot import Trial
 from rocm_doctor.rules.base import Findings, found, rule
 
 MOST_EVIDENCE = 4

@@ -1,8 +1,8 @@
 """What a run made of its rows."""
 
-from rocm_doctor.core.facts.run_record import Record
-from rocm_doctor.core.facts.scores import predictions
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.scores import predictions
+from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.rules.base import Findings, found, manual, rule
 
 

@@ -17,11 +17,11 @@ import pytest
 import rocm_doctor
 from rocm_doctor.attempts.attempt import Job, attempt
 from rocm_doctor.attempts.containment import landlock, sandbox
-from rocm_doctor.attempts.containment.keeper import NotContained
+from rocm_doctor.attempts.containment.reaper import NotContained
 from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.monitor import Limits
 from rocm_doctor.attempts.variant import Variant
-from tests.proof.support import write_files
+from tests.smoke.support import write_files
 from tests.support.command import DOCTOR, doctor
 from tests.support.containment import MACHINES
 
@@ -229,7 +229,7 @@ def test_an_attempt_sees_its_variant_and_lists_what_it_wrote(home, request, copi
     variant = Variant(variables={"WORD": "given", "TOP": None}, edits={"out/notes.txt": b"edited"})
     job = Job(("sh", "-c", 'echo "$(cat out/notes.txt) $WORD ${TOP-unset}" | tee made'))
     run = attempt(job, variant, Instruments(), sandbox.best_containment(job.folder), Limits())
-    assert (run.log, run.death) == ("edited given unset\n", None)
+    assert (run.log, run.failure) == ("edited given unset\n", None)
     assert run.written == (f"{home}/project/made", f"{home}/project/out/notes.txt")
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rocm_doctor.attempts.variant import Variant
-from rocm_doctor.core.facts.job_forecast import forecast
+from rocm_doctor.core.runs.forecast import forecast
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import JOB_RULES
 from tests.support.observed import observed

@@ -1,8 +1,8 @@
 """The events of a job's processes are sorted by the training that they belong to."""
 
-from rocm_doctor.core.facts.job_forecast import forecast
-from rocm_doctor.core.facts.job_record import JobRecord, Schedule, StepTiming, TrainingProcess
-from rocm_doctor.core.facts.job_steps import NotFinite
+from rocm_doctor.core.runs.forecast import forecast
+from rocm_doctor.core.runs.job_record import JobRecord, Schedule, StepTiming, TrainingProcess
+from rocm_doctor.core.runs.job_steps import NotFinite
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import JOB_RULES
 

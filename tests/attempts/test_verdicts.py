@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import rocm_doctor
-from tests.proof.support import write_files
+from tests.smoke.support import write_files
 from tests.support.command import DOCTOR
 from tests.support.containment import MACHINES
 from tests.support.jobs import written

@@ -12,10 +12,10 @@ import rocm_doctor
 from rocm_doctor.attempts.instruments import Instruments, Shortening
 from rocm_doctor.attempts.monitor import STACK_SIGNAL
 from rocm_doctor.attempts.observing import observing
-from rocm_doctor.core.facts.snapshot import Cure
+from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.in_target import cure_patches
-from rocm_doctor.proof.experiments.candidates import table
-from rocm_doctor.proof.outputs.training_script import _cures
+from rocm_doctor.kernels.candidates import table
+from rocm_doctor.smoke.outputs.training_script import _cures
 
 FILLED = {"$device": "cpu", "$heads": 0}
 CURES = {

@@ -11,7 +11,7 @@ from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.changes.store import Store
 from rocm_doctor.changes.transaction import transaction
-from rocm_doctor.core.facts.snapshot import Cure
+from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.environment.environment import Environment
 from tests.support.stand_ins import GOOD_STACK, ROCM_TORCH, doctor, tree
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from rocm_doctor.diagnosis.machine import Request, examine
+from rocm_doctor.machine.diagnosis import Request, examine
 from tests.support.layers import checkout, conda, imported_from, sites, unpack, user_site, venv_over
 from tests.support.stand_ins import (
     CUDA_TORCH,

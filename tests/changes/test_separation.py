@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.diagnosis.machine import Request
+from rocm_doctor.machine.diagnosis import Request
 from rocm_doctor.repair.new_environment import InstallOptions, build, prepare_install
 from rocm_doctor.wheels.resolving.cached_edits import doubtful_packages
 from rocm_doctor.wheels.resolving.mirrors import Mirrors

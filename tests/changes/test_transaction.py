@@ -16,9 +16,9 @@ from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.changes.store import Store, interrupted
 from rocm_doctor.changes.transaction import transaction
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.environment import trees
 from rocm_doctor.environment.distributions import Distribution, owned_entries
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.system import trees
 from rocm_doctor.workflows.undo import recover
 from tests.changes.kill_driver import AGREED, separate_file_systems, small_change
 from tests.support.stand_ins import OLD_STACK, ROCM_TORCH, doctor, tree

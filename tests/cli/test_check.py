@@ -10,12 +10,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rocm_doctor.core.documents import to_json
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.snapshot_file import load_snapshot
-from rocm_doctor.environment import interpreter, process
+from rocm_doctor.environment import interpreter
 from rocm_doctor.environment.host import Host
+from rocm_doctor.machine.snapshot_file import load_snapshot
 from rocm_doctor.probes import rocm
+from rocm_doctor.reports.documents import to_json
+from rocm_doctor.system import process
 from tests.support.command import DOCTOR, doctor, document
 from tests.support.machines import HEALTHY, gpu, machine, package
 from tests.support.trees import HARDWARE, distribution, stack, write
@@ -160,7 +161,7 @@ def test_a_static_check_imports_nothing_heavy(environment):
         line.split("|")[-1].strip()
         for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     }
-    assert "rocm_doctor.diagnosis.report" in imported
+    assert "rocm_doctor.machine.judging" in imported
     assert not imported & {"textual", "rich", "torch", "psutil", "uv"}
 
 

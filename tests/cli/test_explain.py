@@ -11,7 +11,7 @@ import pytest
 
 import rocm_doctor
 from rocm_doctor.workflows.explain import kernel_log_around
-from tests.diagnosis.messages import NO_GPU, raised
+from tests.logs.messages import NO_GPU, raised
 from tests.support.kernels import injected, narrow_model
 from tests.support.machines import machine
 
@@ -99,7 +99,7 @@ def test_importing_the_package_imports_nothing_else():
     code = "import sys; known = set(sys.modules); import rocm_doctor; print(*set(sys.modules) - known)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     others = {name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names}
-    assert others == {"rocm_doctor", "rocm_doctor.moved_modules"} and "typing" not in imported
+    assert others == {"rocm_doctor"} and "typing" not in imported
 
 
 def with_program(folder, monkeypatch, name, text):

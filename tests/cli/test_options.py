@@ -6,14 +6,14 @@ import sys
 
 import pytest
 
-from rocm_doctor.core.documents import to_json
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.gpu_names import declared_gpus, gpu_targets
-from rocm_doctor.core.facts.tables import load_tables
-from rocm_doctor.core.lines import cells
+from rocm_doctor.core.machine.gpu_names import declared_gpus, gpu_targets
 from rocm_doctor.core.text import MIB, shell
-from rocm_doctor.proof.outputs.saved_run import runs_folder
-from tests.proof.support import FIXTURES
+from rocm_doctor.reports.documents import to_json
+from rocm_doctor.reports.lines import cells
+from rocm_doctor.smoke.outputs.saved_run import runs_folder
+from rocm_doctor.tables.matrix import load_tables
+from tests.smoke.support import FIXTURES
 from tests.support.command import DOCTOR, doctor, document
 from tests.support.machines import machine
 

@@ -8,7 +8,7 @@ import pytest
 
 from rocm_doctor.attempts.ending import interpreter_of
 from rocm_doctor.core.text import GIB
-from rocm_doctor.diagnosis.logs.deaths import MemoryWatch, death_clues
+from rocm_doctor.logs.silent_exits import MemoryWatch, exit_symptoms
 
 RUN = [sys.executable, "-m", "rocm_doctor", "run", "--log-only", "--"]
 
@@ -111,9 +111,9 @@ def test_a_kill_is_judged_by_the_counter_and_the_memory(tmp_path, version, used,
     watch = MemoryWatch(tmp_path)
     watch.sample(os.getpid())
     (group / counter).write_text(f"oom_kill_disable 0\noom_kill {kills}\n")
-    [clue] = death_clues(-signal.SIGKILL, watch)
-    assert max(clue.causes.items(), key=lambda item: item[1]) == (cause, weight)
-    assert "of 8.0 GiB were available" in clue.line.text
+    [symptom] = exit_symptoms(-signal.SIGKILL, watch)
+    assert max(symptom.causes.items(), key=lambda item: item[1]) == (cause, weight)
+    assert "of 8.0 GiB were available" in symptom.line.text
 
 
 def test_the_commands_own_environment_is_examined(tmp_path):

@@ -71,8 +71,8 @@ def test_lost_events_withhold_the_all_clear(mishap):
     [
         "tempfile.mkdtemp",
         "rocm_doctor.rehearsal.watching.findings_of",
-        "rocm_doctor.diagnosis.logs.deaths.MemoryWatch.sample",
-        "rocm_doctor.diagnosis.logs.scanner.Scanner.feed",
+        "rocm_doctor.logs.silent_exits.MemoryWatch.sample",
+        "rocm_doctor.logs.scanner.Scanner.feed",
     ],
 )
 def test_a_fault_of_the_doctor_leaves_the_output_and_the_status(broken):

@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rocm_doctor.core.facts.table_sets import installed_path
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.tables.matrix import load_tables
+from rocm_doctor.tables.sets import installed_path
 from tests.support.machines import machine
 from tests.support.stand_ins import doctor
 from tests.support.vendors import FUTURE, RADEON

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from rocm_doctor.core.facts.hub_settings import hub_cache, hub_is_offline
+from rocm_doctor.core.machine.hub_settings import hub_cache, hub_is_offline
 
 
 @pytest.mark.slow

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from rocm_doctor.core.documents import to_json
 from rocm_doctor.core.redaction import command_without_secrets, hide_secrets
+from rocm_doctor.reports.documents import to_json
 from tests.support.command import doctor
 
 # § stands for the secret.

@@ -6,12 +6,13 @@ import msgspec
 import pytest
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.devices import override_target
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.tables import DATA, load_tables
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.devices import override_target
 from rocm_doctor.core.versions import local_tag, numbers, satisfies, series
-from rocm_doctor.diagnosis.finding_pages import pages
-from rocm_doctor.diagnosis.report import judge
+from rocm_doctor.machine.judging import judge
+from rocm_doctor.rules.pages import pages
+from rocm_doctor.tables.matrix import load_tables
+from rocm_doctor.tables.sets import DATA
 from rocm_doctor.wheels.choice.driver_support import driver_supports
 from rocm_doctor.wheels.choice.ranking import best_build
 from tests.support.machines import HEALTHY, diagnosis_of, gpu, machine

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rocm_doctor.core.facts.snapshot import Trial
+from rocm_doctor.core.machine.snapshot import Trial
 from rocm_doctor.environment.tasks import Listener, Task, TaskRunner
 from rocm_doctor.in_target import channel
 from rocm_doctor.probes.trial_plan import TrialRequest

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.environment.user_files import write_file, write_numbered
+from rocm_doctor.system.user_files import write_file, write_numbered
 from tests.support.command import doctor
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

@@ -7,13 +7,14 @@ import subprocess
 import msgspec
 import pytest
 
-from rocm_doctor.core.facts.recipe import TINY, load_goal
-from rocm_doctor.core.facts.snapshot import Snapshot
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.machine.snapshot import Snapshot
+from rocm_doctor.core.models.recipe import TINY
 from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.kernels.candidates import candidates
+from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.trial_plan import TOKENS, adapter_trials, model_trials, on, speed_trial
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.proof.experiments.candidates import candidates
+from rocm_doctor.tables.matrix import load_tables
 from tests.support import stand_in_gpu
 from tests.support.command import doctor, document
 from tests.support.jobs import SFT, written

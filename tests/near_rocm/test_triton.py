@@ -6,11 +6,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from rocm_doctor.core.facts.recipe import TINY, load_goal
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.models.recipe import TINY
 from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.trial_plan import compile_trial, model_trials, on
 from rocm_doctor.probes.trial_runs import TrialRunner
+from rocm_doctor.tables.matrix import load_tables
 from tests.support import stand_in_gpu
 
 pytestmark = pytest.mark.slow

@@ -6,9 +6,9 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from rocm_doctor.core.commands import spelt
 from rocm_doctor.core.i18n import set_language
-from rocm_doctor.core.lines import Line, paragraph, wrapped
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.lines import Line, paragraph, wrapped
 from tests.support.command import doctor
 
 

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from rocm_doctor.core.facts.snapshot import Interpreter, Package
+from rocm_doctor.core.machine.snapshot import Interpreter, Package
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes.owner import probe_owner
 from tests.support.projects import pyproject

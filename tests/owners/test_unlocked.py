@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from rocm_doctor.core.facts.snapshot import Package
+from rocm_doctor.core.machine.snapshot import Package
 from tests.owners.test_probe import BY_UV
 from tests.owners.test_probe import owner_of as owner_of
 from tests.support.projects import FIX, pyproject

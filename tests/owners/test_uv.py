@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from rocm_doctor.diagnosis.machine import Request
+from rocm_doctor.machine.diagnosis import Request
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.fix import FixOptions, fix

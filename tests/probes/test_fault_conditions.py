@@ -2,13 +2,13 @@
 
 import pytest
 
-from rocm_doctor.core.facts.architecture import architecture_of
-from rocm_doctor.core.facts.snapshot import Live, ToolGpu, Trial
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.machine.snapshot import Live, ToolGpu, Trial
+from rocm_doctor.core.models.architecture import architecture_of
 from rocm_doctor.environment.host import Host
 from rocm_doctor.probes import take_snapshot
 from rocm_doctor.probes.live import with_live_probes
 from rocm_doctor.probes.trial_runs import TrialRunner
+from rocm_doctor.tables.matrix import load_tables
 from tests.support.kernels import NARROW
 from tests.support.machines import HEALTHY
 from tests.support.trees import DESKTOP, NODES, SITE, FolderHost, library, snapshot_of, write

@@ -7,14 +7,14 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.architecture import architecture_of
-from rocm_doctor.core.facts.recipe import load_goal
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.models.architecture import architecture_of
 from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.kernels.candidates import candidates
+from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.live import gpu_jobs
 from rocm_doctor.probes.trial_plan import TrialRequest, hub_trials, model_trials, on
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.proof.experiments.candidates import candidates
+from rocm_doctor.tables.matrix import load_tables
 from tests.support import kernel_faults, stand_in_gpu
 from tests.support.kernels import NARROW
 from tests.support.machines import live

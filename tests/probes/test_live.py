@@ -5,15 +5,15 @@ import sys
 
 import pytest
 
-from rocm_doctor.core.facts.architecture import architecture_of
-from rocm_doctor.core.facts.recipe import load_goal
-from rocm_doctor.core.facts.snapshot import Live, ToolGpu, Trial
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.core.machine.snapshot import Live, ToolGpu, Trial
+from rocm_doctor.core.models.architecture import architecture_of
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.tasks import TaskRunner
+from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes import live
 from rocm_doctor.probes.trial_plan import TrialRequest, all_reduce_trial, model_trials, on
 from rocm_doctor.probes.trial_runs import TrialRunner
+from rocm_doctor.tables.matrix import load_tables
 from tests.support.kernels import NARROW
 from tests.support.machines import HEALTHY
 from tests.support.trees import write

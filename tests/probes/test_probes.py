@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rocm_doctor.core.documents import to_json
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.target import find_target
 from rocm_doctor.probes import take_snapshot
 from rocm_doctor.probes.torch_build import parse_version_file
+from rocm_doctor.reports.documents import to_json
 from tests.support.machines import diagnosis_of
 from tests.support.trees import DESKTOP, NODES, SITE, FolderHost, card, distribution, library, snapshot_of, write
 

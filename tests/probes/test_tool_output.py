@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocm_doctor.core.facts.snapshot import ToolGpu, ToolReading
+from rocm_doctor.core.machine.snapshot import ToolGpu, ToolReading
 from rocm_doctor.core.text import GIB, MIB
 from rocm_doctor.probes.hardware import parse_kfd_node
 from rocm_doctor.probes.tool_output import parse_amd_smi, parse_rocm_smi, parse_rocminfo

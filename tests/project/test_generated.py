@@ -7,7 +7,7 @@ import click
 import pytest
 
 from rocm_doctor.cli import COMMANDS, cli
-from rocm_doctor.core.documents import to_json
+from rocm_doctor.reports.documents import to_json
 from scripts import reference, translations
 from tests.support.command import doctor, document
 from tests.support.machines import machine

@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from rocm_doctor.core.facts.torch_family import TorchIndex
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.projects.conda_file import merge_conda_file
 from rocm_doctor.projects.conda_specs import from_conda
 from rocm_doctor.projects.pins import Pins

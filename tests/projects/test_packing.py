@@ -10,8 +10,8 @@ import zipfile
 import pytest
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.diagnosis.machine import Request, examine
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.projects.packing import pack_family
 from tests.support.stand_ins import SOURCE_BUILT, uv
 

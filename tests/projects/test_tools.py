@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from rocm_doctor.core.facts.torch_family import TorchIndex
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.projects.pins import WHEELS, Pins, wheels_beside
 from rocm_doctor.projects.pyproject import merge_pyproject
 from tests.support.stand_ins import ROCM, SOURCE_BUILT, Environment, torch, triton, uv

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.diagnosis.machine import Diagnosis, Request, diagnose
-from rocm_doctor.diagnosis.report import judge
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
+from rocm_doctor.machine.judging import judge
 from rocm_doctor.wheels.choice.other_machine import holding_only
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Consent, Dialogue

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.torch_family import TorchIndex
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import read_installer_settings
 from rocm_doctor.wheels.resolving.index_faults import IndexFault

@@ -10,7 +10,7 @@ import pytest
 
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import transaction
-from rocm_doctor.core.facts.snapshot import Cure
+from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.repair.repair_file import load_repair
 from tests.support.stand_ins import CUDA_TORCH, GOOD_STACK, OLD_STACK, ROCM_TORCH, needs_multi_arch, tree

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_doctor.core.facts.tables import load_tables
+from rocm_doctor.tables.matrix import load_tables
 from rocm_doctor.wheels.resolving.uv import Uv
 from tests.support.stand_ins import CUDA_TORCH, GOOD_STACK, OLD_STACK, Environment, doctor, needs_multi_arch, tree
 from tests.support.vendors import FUTURE, GPUS, NIGHTLY, RADEON, TOKEN

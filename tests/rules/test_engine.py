@@ -1,12 +1,12 @@
 import msgspec
 
-from rocm_doctor.core.facts.snapshot import Trial
-from rocm_doctor.core.facts.tables import DATA
-from rocm_doctor.diagnosis.finding_pages import pages
-from rocm_doctor.diagnosis.report import judge
+from rocm_doctor.core.machine.snapshot import Trial
+from rocm_doctor.machine.judging import judge
 from rocm_doctor.rules import files, runs
 from rocm_doctor.rules.base import Rule, Skip, found
 from rocm_doctor.rules.machine import RULES
+from rocm_doctor.rules.pages import pages
+from rocm_doctor.tables.sets import DATA
 from tests.support.machines import HEALTHY, diagnosis_of, live, machine
 
 CASE = diagnosis_of(HEALTHY).case

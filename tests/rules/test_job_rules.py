@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from rocm_doctor.core.facts.job_forecast import forecast
-from rocm_doctor.core.facts.job_record import (
+from rocm_doctor.core.runs.forecast import forecast
+from rocm_doctor.core.runs.job_record import (
     Checkpoint,
     JobRecord,
     Pulse,
@@ -14,8 +14,8 @@ from rocm_doctor.core.facts.job_record import (
     StepTiming,
     TrainingProcess,
 )
-from rocm_doctor.core.facts.job_steps import Batch, TrainedModel, Update
-from rocm_doctor.core.facts.token_row import SpecialTokens, TokenRow
+from rocm_doctor.core.runs.job_steps import Batch, TrainedModel, Update
+from rocm_doctor.core.runs.token_row import SpecialTokens, TokenRow
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import JOB_RULES
 

@@ -3,14 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.snapshot import Cure, Gpu, RocmInstall, Trial, Wsl
-from rocm_doctor.core.facts.tables import load_tables
 from rocm_doctor.core.findings import Require, SetVariable
+from rocm_doctor.core.machine.snapshot import Cure, Gpu, RocmInstall, Trial, Wsl
 from rocm_doctor.core.text import GIB
 from rocm_doctor.core.versions import nightly_date, numbers
 from rocm_doctor.environment.variables import matters, with_variables
 from rocm_doctor.probes.trial_plan import model_trials
 from rocm_doctor.rules.machine.issue_matching import matches
+from rocm_doctor.tables.matrix import load_tables
 from rocm_doctor.wheels.choice.ranking import best_build, known_issues
 from tests.support.machines import diagnosis_of, extension, gpu, live, machine, package
 

@@ -7,14 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from rocm_doctor.cli import cli
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.owner import Owner, Repaired, Synced
-from rocm_doctor.core.facts.recipe import job_goal
-from rocm_doctor.core.facts.snapshot import Cure, Gpu, Library, Live, RocmInstall, Tool, ToolReading, Trial, Wsl
-from rocm_doctor.core.facts.training_goal import JobGoal
 from rocm_doctor.core.findings import InstallFromTorchIndex, Remove, ReplaceTorch, Require, SetVariable, UseCopy
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.owner import Owner, Repaired, Synced
+from rocm_doctor.core.machine.snapshot import Cure, Gpu, Library, Live, RocmInstall, Tool, ToolReading, Trial, Wsl
+from rocm_doctor.core.models.goal import GoalOfFiles
 from rocm_doctor.core.text import GIB, MIB
-from rocm_doctor.diagnosis.report import judge
+from rocm_doctor.machine.judging import judge
+from rocm_doctor.models.goals import job_goal
 from rocm_doctor.rules.machine import RULES
 from tests.support.machines import HEALTHY, SITE, diagnosis_of, extension, gpu, live, machine, package
 
@@ -441,6 +441,6 @@ def test_a_stale_record_is_the_one_to_delete():
 def test_a_full_disk_is_no_error_for_a_job_that_may_keep_its_models_elsewhere(in_a_file, severity):
     snapshot, model = machine(system={"model_cache_free_bytes": GIB}), "google/gemma-4-E4B-it"
     asked = diagnosis_of(snapshot, model=model).case
-    goal = job_goal(JobGoal(model, asked.goal.model), None, None, asked.tables) if in_a_file else asked.goal
+    goal = job_goal(GoalOfFiles(model, asked.goal.model), None, None, asked.tables) if in_a_file else asked.goal
     report = judge(Case(snapshot, asked.tables, goal))
     assert {finding.id: finding.severity for finding in report.findings}["disk-full"] == severity

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.snapshot import Snapshot, Trial, TrialKind
+from rocm_doctor.core.machine.snapshot import Snapshot, Trial, TrialKind
 from rocm_doctor.rules.machine import live_rules
 from tests.support.machines import diagnosis_of, gpu, live, machine
 

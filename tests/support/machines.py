@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.recipe import load_goal
-from rocm_doctor.core.facts.snapshot import (
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import (
     Driver,
     Extension,
     Gpu,
@@ -23,12 +22,13 @@ from rocm_doctor.core.facts.snapshot import (
     Trial,
     Workspace,
 )
-from rocm_doctor.core.facts.tables import load_tables
 from rocm_doctor.core.text import GIB
-from rocm_doctor.diagnosis.machine import Diagnosis
-from rocm_doctor.diagnosis.report import judge
+from rocm_doctor.machine.diagnosis import Diagnosis
+from rocm_doctor.machine.judging import judge
+from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.live import IMPORTS, gpu_jobs
 from rocm_doctor.probes.trial_plan import TrialRequest, all_reduce_trial, model_trials, on
+from rocm_doctor.tables.matrix import load_tables
 
 SITE = "/srv/venv/lib/python3.12/site-packages"
 TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1101", "gfx1151", "gfx1201")

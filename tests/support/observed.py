@@ -9,7 +9,7 @@ from rocm_doctor.attempts.instruments import Instruments, Shortening
 from rocm_doctor.attempts.monitor import STACK_SIGNAL
 from rocm_doctor.attempts.observing import observing
 from rocm_doctor.attempts.variant import AS_WRITTEN
-from rocm_doctor.core.facts.job_record import JobRecord
+from rocm_doctor.core.runs.job_record import JobRecord
 
 SHORT = Instruments(tracing=True, heartbeat=True, shortening=Shortening(steps=6))
 # The observer supports more versions of Python than the doctor. Those that pyenv has are tried.

@@ -4,8 +4,8 @@ import subprocess
 from pathlib import Path
 
 from rocm_doctor.environment.host import Host
-from rocm_doctor.environment.process import Outcome
 from rocm_doctor.probes import take_snapshot
+from rocm_doctor.system.process import Outcome
 
 SITE = "opt/venv/lib/python3.12/site-packages"
 NODES = "sys/class/kfd/kfd/topology/nodes"

@@ -4,13 +4,13 @@ import math
 
 from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.errors import Cancelled
-from rocm_doctor.core.facts.scores import Scores
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.scores import Scores
 from rocm_doctor.core.text import MIB
-from rocm_doctor.proof.gates import Gate
-from rocm_doctor.proof.progress import SmokeProgress
-from rocm_doctor.proof.smoke_result import SmokeResult
 from rocm_doctor.repair.plan import Plan, PlannedFix
+from rocm_doctor.smoke.gates import Gate
+from rocm_doctor.smoke.progress import SmokeProgress
+from rocm_doctor.smoke.result import SmokeResult
 from tests.support.machines import diagnosis_of, extension, gpu, machine, package
 
 CLOUD_IMAGE = machine(
@@ -49,6 +49,6 @@ def stage(monkeypatch, finish_smoke, snapshot=CLOUD_IMAGE):
             before=Scores(accuracy=0.17, rows=240), after=Scores(accuracy=0.99, rows=240),
         )  # fmt: skip
 
-    monkeypatch.setattr("rocm_doctor.diagnosis.machine.diagnose", lambda *_arguments: diagnosis_of(snapshot))
+    monkeypatch.setattr("rocm_doctor.machine.diagnosis.diagnose", lambda *_arguments: diagnosis_of(snapshot))
     monkeypatch.setattr("rocm_doctor.workflows.fix.make_plan", plan)
     monkeypatch.setattr("rocm_doctor.workflows.smoke.run_smoke", smoke)

@@ -11,9 +11,9 @@ from textual.events import Paste
 from textual.widgets import TabbedContent
 
 from rocm_doctor.changes.transaction import Transaction
-from rocm_doctor.core.documents import to_json
-from rocm_doctor.core.facts.snapshot_file import load_snapshot
-from rocm_doctor.proof.smoke_result import SmokeResult
+from rocm_doctor.machine.snapshot_file import load_snapshot
+from rocm_doctor.reports.documents import to_json
+from rocm_doctor.smoke.result import SmokeResult
 from rocm_doctor.tui.pane import Pane
 from tests.support.machines import HEALTHY, diagnosis_of, gpu, live, machine
 from tests.support.stand_ins import OLD_STACK, ROCM_TORCH, tree
@@ -180,7 +180,7 @@ async def test_layers_fill_in_while_the_live_probes_run(monkeypatch):
 
     stage(monkeypatch, done, HEALTHY)
     async with using() as user:
-        monkeypatch.setattr("rocm_doctor.diagnosis.machine.diagnose", diagnose)
+        monkeypatch.setattr("rocm_doctor.machine.diagnosis.diagnose", diagnose)
         await user.pilot.press("r")
         await user.until(lambda: "testing…" in user.screen)
         assert "✓ GPU" in user.screen

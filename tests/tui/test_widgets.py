@@ -3,7 +3,7 @@
 import pytest
 from textual.app import App
 
-from rocm_doctor.core.lines import Line
+from rocm_doctor.reports.lines import Line
 from rocm_doctor.tui.widgets import LinesView
 
 

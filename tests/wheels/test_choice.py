@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.devices import OVERRIDE, override_target
-from rocm_doctor.core.facts.snapshot import Wsl
-from rocm_doctor.core.facts.tables import load_tables
-from rocm_doctor.diagnosis.machine import Request
+from rocm_doctor.core.machine.devices import OVERRIDE, override_target
+from rocm_doctor.core.machine.snapshot import Wsl
+from rocm_doctor.machine.diagnosis import Request
+from rocm_doctor.tables.matrix import load_tables
 from rocm_doctor.wheels.choice.driver_support import driver_supports
 from rocm_doctor.wheels.choice.ranking import best_build, companion_requirement, ranked_builds
 from rocm_doctor.wheels.pinning import PinOptions

@@ -9,7 +9,7 @@ import pytest
 
 from rocm_doctor.attempts.instruments import WATCHING
 from rocm_doctor.attempts.observing import observing
-from rocm_doctor.core.facts.job_record import JobRecord
+from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import JOB_RULES
 from tests.support.command import doctor

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.snapshot import Live, Trial
 from rocm_doctor.core.findings import Finding
-from rocm_doctor.diagnosis.machine import Request, examine
+from rocm_doctor.core.machine.snapshot import Live, Trial
+from rocm_doctor.kernels.plan import KernelOptions, KernelPlan
+from rocm_doctor.kernels.result import KernelResult, TriedKernel
+from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes.trial_plan import adapter_trials, on
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.proof.experiments.kernel_plan import KernelOptions, KernelPlan
-from rocm_doctor.proof.experiments.kernel_result import KernelResult, TriedKernel
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows import kernels
 from rocm_doctor.workflows.dialogue import Consent, Dialogue

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 
 from rocm_doctor.attempts.containment.layers import within
-from rocm_doctor.core.facts.hub_settings import hub_cache, hub_home
+from rocm_doctor.core.machine.hub_settings import hub_cache, hub_home
 
 VARIABLES = (
     "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "HF_XET_CACHE", "HF_MODULES_CACHE",

@@ -1,4 +1,4 @@
-"""Give a job its own mounts, processes and network. This runs in the keeper, which has a single thread.
+"""Give a job its own mounts, processes and network. This runs in the reaper, which has a single thread.
 
 bubblewrap has overlays only from 0.11, which images lack, and `unshare` cannot map root's users without helpers.
 """

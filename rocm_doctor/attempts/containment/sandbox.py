@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from rocm_doctor.attempts.containment import caches, hub_gateway, landlock
 from rocm_doctor.attempts.containment.folder_copy import FolderCopy, Survey, survey
-from rocm_doctor.attempts.containment.keeper import NotContained, Order, kept
 from rocm_doctor.attempts.containment.layers import new_layer, temporary_layers, within, written_files
-from rocm_doctor.core.facts.hub_settings import hub_cache
+from rocm_doctor.attempts.containment.reaper import NotContained, Order, reaped
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.hub_settings import hub_cache
 from rocm_doctor.core.text import GIB, MIB
-from rocm_doctor.environment.rights import existing_parent
+from rocm_doctor.system.rights import existing_parent
 
 Kind = Literal["namespaces", "landlock", "copy"]
 MOST_COPIED = {"landlock": GIB, "copy": 20 * GIB}  # Landlock refuses a write to what is only linked.
@@ -74,7 +74,7 @@ def _try_namespaces(disk: str, folder: str, own_network: bool) -> None:
         order = Order(
             command=["/bin/sh", "-c", ""], env={}, folder=folder, shared=shared, layers=layers, named=[folder]
         )
-        with kept(replace(order, overlays=True, own_network=own_network)) as trial:
+        with reaped(replace(order, overlays=True, own_network=own_network)) as trial:
             if trial.process.wait():
                 raise NotContained(_("a shell did not start in them"))
 

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from rocm_doctor.changes.action import Moves, read_text, staged_texts
 from rocm_doctor.changes.actions.activation_scripts import activation_texts
-from rocm_doctor.core.facts.devices import MASKS
-from rocm_doctor.core.facts.machine_case import ALLOCATOR_VARIABLES
-from rocm_doctor.core.facts.snapshot import Cure
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES
+from rocm_doctor.core.machine.devices import MASKS
+from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import read_pip_conf
 from rocm_doctor.environment.startup import GUARD_FILE, HOOK, SETTINGS_LINE, ListEdit, Startup, ValueFix, cure_code

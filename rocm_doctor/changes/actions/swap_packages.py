@@ -10,13 +10,13 @@ from packaging.utils import canonicalize_version
 from rocm_doctor.changes.action import Moves
 from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.copies import in_the_way
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.copies import in_the_way
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.environment.distributions import RECORD_ENDINGS, Distribution, owned_entries
 from rocm_doctor.environment.environment import Environment, same_folder
-from rocm_doctor.environment.trees import is_folder
+from rocm_doctor.system.trees import is_folder
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Watches a user's training job from inside each of its Python processes. It reports facts and judges nothing.
 
-`core/facts/job_record.py` has the types of what it sends.
+`core/runs/job_record.py` has the types of what it sends.
 """
 
 VARIABLE = "ROCM_DOCTOR_OBSERVER"  # Its settings, as JSON.

@@ -15,9 +15,9 @@ from packaging.requirements import Requirement
 
 from rocm_doctor.changes.action import Action, Moves, read_text
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.owner import CONDA, LOCKS
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.owner import CONDA, LOCKS
 from rocm_doctor.core.versions import satisfies
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.probes.conda_owner import CondaFile

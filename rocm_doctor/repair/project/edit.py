@@ -11,11 +11,11 @@ import tomlkit
 from packaging.utils import canonicalize_version
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.owner import Owner
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TRITONS, TorchIndex, in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.owner import Owner
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, TorchIndex, in_family
 from rocm_doctor.core.redaction import HIDDEN
 from rocm_doctor.core.versions import local_tag, name_of, numbers, satisfies, series
 from rocm_doctor.environment.distributions import Distribution, parsed

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Package, Torch
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Package, Torch
 from rocm_doctor.core.redaction import hide_secrets
-from rocm_doctor.diagnosis.standing_repairs import standing_journals, with_changes
 from rocm_doctor.environment.installers import without_login
+from rocm_doctor.machine.standing_repairs import standing_journals, with_changes
 from rocm_doctor.projects.pins import WHEELS
 from rocm_doctor.repair.ownership import Obstacle
 from rocm_doctor.repair.plan import Plan, PlannedFix

@@ -12,12 +12,12 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.owner import Owner
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.owner import Owner
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import shell
-from rocm_doctor.environment import process
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.system import process
 from rocm_doctor.wheels.resolving.uv import DOWNLOAD_SECONDS, uv_program
 
 SyncChanges = dict[str, str | None]  # The version that a sync installs, or None for what it removes.

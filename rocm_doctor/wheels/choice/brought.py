@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
-from rocm_doctor.core.facts.tables import Build
+from rocm_doctor.core.tables import Build
 
 SDK_AS_WHEELS_SINCE = (7, 13)
 OLDEST_PYTHON = "3.10"  # Of transformers 5, and of torch from 2.9.

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rocm_doctor.core.facts.machine_case import Case
+from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import numbers, series
 from rocm_doctor.wheels.choice.driver_support import driver_supports
 from rocm_doctor.wheels.choice.ranking import ranked_builds

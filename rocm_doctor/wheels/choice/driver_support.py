@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.tables import KernelFix
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.tables import KernelFix
 from rocm_doctor.core.versions import Numbers, dotted, numbers
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Package
-from rocm_doctor.core.facts.tables import Build
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TRITONS, is_device_package, is_sdk
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Package
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, is_device_package, is_sdk
+from rocm_doctor.core.tables import Build
 from rocm_doctor.core.versions import numbers, rocm_tag, satisfies, series
 from rocm_doctor.wheels.choice.listed_builds import PER_FAMILY, PYTORCH, channel_of, home_of
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from packaging.tags import Tag
 from packaging.version import Version
 
-from rocm_doctor.core.facts.tables import Build, Index, Tables, Wheel
-from rocm_doctor.core.facts.torch_family import COMPANIONS
+from rocm_doctor.core.machine.torch_family import COMPANIONS
+from rocm_doctor.core.tables import Build, Index, Tables, Wheel
 from rocm_doctor.core.versions import dotted, local_tag, numbers, rocm_tag, series
 
 PYTORCH, MULTI_ARCH, PER_FAMILY, RADEON = "pytorch.org", "amd-multi-arch", "amd-per-family", "repo.radeon.com"

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.snapshot import Driver, System
-from rocm_doctor.core.facts.tables import Tables
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.snapshot import Driver, System
+from rocm_doctor.core.tables import Tables
 from rocm_doctor.core.versions import numbers, series
 
 

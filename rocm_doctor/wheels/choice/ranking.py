@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 
-from rocm_doctor.core.facts.devices import OVERRIDE, override_target
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.tables import Build, KnownIssue, Tables
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.devices import OVERRIDE, override_target
+from rocm_doctor.core.tables import Build, KnownIssue, Tables
 from rocm_doctor.core.versions import Numbers, dotted, numbers, requirement, satisfies, series
 from rocm_doctor.wheels.choice.driver_support import driver_supports, kernel_verdict
 from rocm_doctor.wheels.choice.listed_builds import is_nightly

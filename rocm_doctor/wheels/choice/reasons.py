@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 import msgspec
 
-from rocm_doctor.core.facts.devices import OVERRIDE
-from rocm_doctor.core.facts.machine_case import Case
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.devices import OVERRIDE
 from rocm_doctor.core.versions import numbers, series
 from rocm_doctor.wheels.choice.driver_support import driver_supports, kernel_verdict
 from rocm_doctor.wheels.choice.listed_builds import is_nightly

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TorchIndex, in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.versions import satisfies
 from rocm_doctor.wheels.choice.leftovers import kept_under, left_behind

@@ -5,8 +5,8 @@ from http.client import responses
 from typing import Literal, NamedTuple
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.torch_family import TorchIndex
 from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.core.redaction import hide_secrets
 
 Kind = Literal["login", "forbidden", "proxy", "busy", "portal", "absent", "certificate", "timeout", "unreachable"]

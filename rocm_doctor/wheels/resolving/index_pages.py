@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 from packaging.utils import canonicalize_version, parse_sdist_filename, parse_wheel_filename
 
-from rocm_doctor.core.facts.torch_family import TRITONS, TorchIndex
+from rocm_doctor.core.machine.torch_family import TRITONS, TorchIndex
 from rocm_doctor.environment.installers import is_on, local_path, without_login
 from rocm_doctor.environment.network import Network
 from rocm_doctor.wheels.choice.listed_builds import ListedWheel

@@ -9,13 +9,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_version
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.recipe import DEFAULT, load_recipe
-from rocm_doctor.core.facts.tables import load_tables
-from rocm_doctor.core.facts.torch_family import TorchIndex
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.torch_family import TorchIndex
+from rocm_doctor.core.models.recipe import DEFAULT
 from rocm_doctor.core.versions import name_of, satisfies
 from rocm_doctor.environment.distributions import parsed
 from rocm_doctor.environment.installers import is_on, local_path, without_login
+from rocm_doctor.tables.matrix import load_tables
+from rocm_doctor.tables.recipes import load_recipe
 from rocm_doctor.wheels.resolving.index_faults import Fault, IndexFault
 from rocm_doctor.wheels.resolving.index_pages import IndexPages
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.facts.torch_family import TorchIndex as TorchIndex
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.torch_family import TorchIndex as TorchIndex
 from rocm_doctor.environment.installers import InstallerSettings, is_on, local_path
 from rocm_doctor.environment.installers import without_login as without_login
 

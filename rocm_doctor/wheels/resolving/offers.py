@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.tables import Build
-from rocm_doctor.core.facts.torch_family import TorchIndex
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import TorchIndex
+from rocm_doctor.core.tables import Build
 from rocm_doctor.core.versions import series
 from rocm_doctor.wheels.choice.leftovers import left_behind
 from rocm_doctor.wheels.choice.listed_builds import PER_FAMILY, RADEON, home_of, listed_build, torch_versions

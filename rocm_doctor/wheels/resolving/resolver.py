@@ -9,9 +9,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocm_doctor.core.errors import Cancelled, DoctorError
-from rocm_doctor.core.facts.machine_case import Case
-from rocm_doctor.core.facts.torch_family import COMPANIONS, TRITONS, in_family, is_runtime
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, in_family, is_runtime
 from rocm_doctor.core.versions import dotted, name_of, satisfies
 from rocm_doctor.wheels.resolving.installed import Installed, closure
 from rocm_doctor.wheels.resolving.mirrors import TorchIndex

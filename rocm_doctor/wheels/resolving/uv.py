@@ -21,20 +21,20 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.core.facts.snapshot import Snapshot
-from rocm_doctor.core.facts.torch_family import in_family
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.snapshot import Snapshot
+from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import size
 from rocm_doctor.core.versions import name_of, satisfies, series
-from rocm_doctor.environment import process
 from rocm_doctor.environment.distributions import applies, parsed
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import is_on
-from rocm_doctor.environment.rights import hand_over, is_root_visiting, make_folder
-from rocm_doctor.environment.trees import can_write_in, tree_size
 from rocm_doctor.projects.toml_edits import index_names
 from rocm_doctor.projects.uv_tables import index_entry
+from rocm_doctor.system import process
+from rocm_doctor.system.rights import hand_over, is_root_visiting, make_folder
+from rocm_doctor.system.trees import can_write_in, tree_size
 from rocm_doctor.wheels.resolving.cached_edits import doubtful_packages
 from rocm_doctor.wheels.resolving.index_faults import Fault, IndexFault
 from rocm_doctor.wheels.resolving.index_sources import NO_INDEX, Sources

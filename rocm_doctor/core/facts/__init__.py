@@ -1,1 +1,0 @@
-"""All that rules judge, as frozen values: a machine, the tables, a goal, a file, a run."""

@@ -1,0 +1,1 @@
+"""What is to be trained: a model's shapes, a recipe, the goal, and the memory that they need."""

@@ -1,0 +1,1 @@
+"""What was observed of a training run."""

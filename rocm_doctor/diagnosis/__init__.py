@@ -1,1 +1,0 @@
-"""From facts to causes: of a machine, of the files that a user is about to run, and of a log."""

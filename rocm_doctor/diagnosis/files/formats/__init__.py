@@ -1,1 +1,0 @@
-"""One reader for each format. Each takes a Reading and an Excerpt, and is listed in ../reader.py."""

@@ -1,0 +1,80 @@
+"""Users' files as text, and back to the same bytes. A correction is read from here before it is ever written."""
+
+import codecs
+import io
+import os
+import tokenize
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.files.kinds import kind_of
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import MIB, encoding_of, size
+from rocm_doctor.files.ipynb import MOST_NOTEBOOK_BYTES
+
+MOST_CODE_BYTES = 2 * MIB
+_LIMITS = {"notebook": MOST_NOTEBOOK_BYTES, "lock": 8 * MIB, "yaml": MIB // 4, "json": MIB // 4}
+
+
+class SavedText(NamedTuple):
+    text: str
+    encoding: str
+    data: bytes  # As it was read.
+
+    def encoded(self) -> bytes:
+        if self.data.startswith(codecs.BOM_UTF16_BE):  # The codec would write this machine's byte order.
+            return codecs.BOM_UTF16_BE + self.text.encode("utf-16-be")
+        return self.text.encode(self.encoding, "surrogateescape")
+
+
+def refuse_past(limit: int, count: int, path: str | Path) -> None:
+    if count > limit:
+        raise InputError(_("{path} is larger than {limit}.").format(path=path, limit=size(limit)))
+
+
+@dataclass
+class SavedFiles:
+    texts: dict[str, SavedText] = field(default_factory=dict)
+    _names: dict[str, str] = field(default_factory=dict)
+
+    def name(self, path: Path) -> str:
+        """One for each file, however it is reached."""
+        return self._names.setdefault(
+            os.path.realpath(path), os.path.normpath(path) if ".." in path.parts else str(path)
+        )
+
+    def text(self, path: Path) -> str:
+        if (name := self.name(path)) not in self.texts:
+            self.texts[name] = load_text(path)
+        return self.texts[name].text
+
+
+def _declared_encoding(source: bytes) -> str | None:
+    """Give the encoding that Python source or a requirements file names at its top, unless that is UTF-8."""
+    try:
+        encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
+        "".encode(encoding)  # A codec such as hex is not one of text.
+    except (SyntaxError, LookupError):
+        return None
+    return None if encoding == "utf-8" else encoding
+
+
+def load_text(path: Path) -> SavedText:
+    kind = kind_of(path.name)
+    limit = _LIMITS.get(kind or "", MOST_CODE_BYTES)
+    try:
+        refuse_past(limit, path.stat().st_size, path)
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        refuse_past(limit, len(data), path)
+        declared = _declared_encoding(data) if kind in ("python", "requirements") else None
+        encoding = declared or encoding_of(data[:MOST_CODE_BYTES])
+        text = data.decode(encoding, "surrogateescape")
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InputError(_("Cannot read {path}: {error}").format(path=path, error=reason)) from error
+    if "\0" in text:
+        raise InputError(_("{path} is not UTF-8 text. Save it as UTF-8.").format(path=path))
+    return SavedText(text, encoding, data)

@@ -1,0 +1,61 @@
+"""The settings that are worth trying against a failed trial, the least costly first."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES
+from rocm_doctor.core.machine.devices import OVERRIDE
+from rocm_doctor.core.machine.snapshot import Cure, TrialKind
+from rocm_doctor.probes.trial_plan import TrialRequest
+from rocm_doctor.tables.sets import DATA
+
+# Tutorials have users set these. Each group is unset together, since its members stand in for one another.
+TUNING = (
+    ALLOCATOR_VARIABLES,
+    ("PYTORCH_TUNABLEOP_ENABLED",),
+    ("TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL",),
+    ("TORCH_ROCM_FA_PREFER_CK",),
+    ("TORCH_BLAS_PREFER_HIPBLASLT", "TORCH_BLAS_PREFER_CUBLASLT", "ROCBLAS_USE_HIPBLASLT"),
+    ("HSA_ENABLE_SDMA",),
+    ("HSA_ENABLE_IPC_MODE_LEGACY",),
+    ("GPU_MAX_HW_QUEUES",),
+)
+
+
+class CureRow(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+    setting: str = ""
+    kinds: tuple[TrialKind, ...] = ()
+    only: str = ""
+    variables: dict[str, str] = {}
+    patch: tuple[str, str, dict[str, Any]] | None = None
+
+
+@cache
+def table() -> dict[str, CureRow]:
+    return msgspec.toml.decode((DATA / "cures" / "cures.toml").read_bytes(), type=dict[str, CureRow])
+
+
+def candidates(failed: TrialRequest, env: Mapping[str, str], sound_head: int) -> Iterator[Cure]:
+    """`sound_head` is the largest size of attention head that may stay as it is."""
+    for group in ([name for name in env if name.startswith(OVERRIDE)], *TUNING):
+        if found := {name: env[name] for name in group if name in env}:
+            setting = "unset " + " ".join(found)
+            yield Cure(name=setting, setting=setting, new=dict.fromkeys(found), found=dict(found))
+    device = failed.device.partition(":")[0].partition(",")[0]
+    filled = {"$device": device, "$heads": sound_head}
+    for name, row in table().items():
+        in_effect = not row.patch and row.variables.items() <= env.items()
+        if in_effect or row.only not in ("", device) or failed.kind not in (row.kinds or [failed.kind]):
+            continue
+        setting = row.setting.format(heads=f"heads above {sound_head}" if sound_head else "all heads")
+        yield Cure(
+            name=name,
+            setting=setting or " ".join(f"{variable}={value}" for variable, value in row.variables.items()),
+            new=dict(row.variables),
+            found={variable: env.get(variable) for variable in row.variables},
+            patch=row.patch and (*row.patch[:2], {k: filled.get(str(v), v) for k, v in row.patch[2].items()}),
+        )

@@ -1,0 +1,166 @@
+"""A name, attribute or argument that one package asks of another and does not get: which two, and which is behind."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import msgspec
+from packaging.utils import canonicalize_name
+
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.versions import numbers, satisfies
+from rocm_doctor.logs.symptoms import TOO_OLD, Symptom
+from rocm_doctor.logs.tracebacks import Raised
+from rocm_doctor.tables.sets import DATA
+
+# An error names a class or a function without its package.
+_OWNERS = {
+    "accelerate": r"Accelerat\w+|PartialState|\w+Plugin",
+    "peft": r"Lora\w+|Peft\w+",
+    "trl": r"(SFT|DPO|GRPO|PPO|KTO|ORPO|Reward)\w+",
+    "bitsandbytes": r"Params4bit|Int8Params|MatmulLtState|\w+([48]|32)bit\w*",
+    "huggingface_hub": r"HfApi|hf_hub_\w+|snapshot_download",
+    "flash_attn": r"_?flash_attn_\w+",
+    "transformers": r"\w+(Config|Cache|Tokenizer(Fast)?|Processor|Attention|DecoderLayer|RotaryEmbedding|Arguments)"
+    r"|Trainer|PreTrained\w+|TokenizersBackend|\w+For[A-Z]\w+",
+}
+# These only pass a call or a look-up on.
+_RELAYS = re.compile(
+    r"(.*\.)?(__getattr(ibute)?__|_get_module|_?(wrapped_)?call_impl|_?inner\w*|wrap\w*|decorate_\w+|new_forward)"
+)
+# Who asks and who is asked, where the two are only ever released together.
+_TIED = {
+    ("torch", "triton"): "triton-conflict",
+    ("triton", "triton"): "triton-conflict",
+    ("torchvision", "torch"): "torchvision-mismatch",
+    ("torchaudio", "torch"): "torchaudio-mismatch",
+}
+_ALIASES = {"bnb": "bitsandbytes", "nn": "torch", "F": "torch", "np": "numpy", "tl": "triton"}
+_NATIVE = ("torch", "triton", "torchvision", "numpy")
+_PLAIN_TYPES = re.compile(r"NoneType|[a-z]\w*|Tensor|Parameter|Namespace|OrderedDict")
+
+
+class Loss(NamedTuple):
+    package: str
+    since: str  # The first minor release without it.
+
+
+@cache
+def _removed() -> dict[str, dict[str, dict[str, str]]]:
+    text = (DATA / "logs" / "removed_names.toml").read_bytes()
+    return msgspec.toml.decode(text, type=dict[str, dict[str, dict[str, str]]])
+
+
+def _losses(owner: str, name: str) -> Iterator[Loss]:
+    for package, releases in _removed().items():
+        for since, lost in releases.items():
+            if {name, "*"} & set(lost.get(owner, "").split()) or lost.get(f"{owner}.{name}") == "*":
+                yield Loss(package, since)
+
+
+def _asker(raised: Raised | None) -> str | None:
+    """Empty for the user's code, and None where the log has no frames."""
+    frames = raised.frames[::-1] if raised else ()
+    asking = (f for f in frames if f.in_script or (f.package and not _RELAYS.fullmatch(f.function)))
+    return next((frame.package for frame in asking), None)
+
+
+def read_mismatch(symptom: Symptom, groups: dict[str, str], raised: Raised | None, case: Case | None) -> Symptom | None:
+    """None when the line is about no package."""
+    module, name, text = groups.get("module", ""), groups.get("name", ""), symptom.line.text
+    owner = module or groups.get("type") or f"{groups.get('callee')}()"
+    if _PLAIN_TYPES.fullmatch(groups.get("type", "")):
+        return None
+    loss, asker = next(_losses(owner, name), None), _asker(raised)
+    guesses = (package for package, pattern in _OWNERS.items() if re.fullmatch(pattern, re.split(r"\W", owner)[0]))
+    provider = module.partition(".")[0] or (loss.package if loss else next(guesses, ""))
+    provider = provider or _called_package(owner, raised)
+    imported = bool(module) and "attribute" not in text
+    if raised and asker and provider in ("", asker) and not imported:  # What it lacks came from further out.
+        asker, provider = next(iter(raised.callers[1:]), ""), asker
+    if not (asker or loss or _is_installed(provider, text, imported) or (raised and not raised.in_script)):
+        return None
+    words = {"asker": _named(asker, case), "package": _named(provider, case), "name": _wanted(owner, name)}
+    symptom = replace(symptom, package=canonicalize_name(provider), survivable=not raised and "warn" in text.lower())
+    have = case.packages.get(symptom.package) if case else None
+    if tied := _TIED.get((asker or "torch", provider)):
+        causes = {tied: 70, "package-conflict": 60}
+    elif asker and asker == provider:
+        message = _("{package} does not find its own {name}: its files may be from two releases.").format(**words)
+        causes = {"import-failed": 56, "package-conflict": 52, "restart-needed": 44, "package-shadowed": 40}
+        return replace(symptom, causes=causes, message=message)
+    elif loss and not (have and numbers(have.version) < numbers(loss.since)):
+        return _too_new(symptom, words, loss, asker)
+    elif asker and _breaks_floor(case, asker, symptom.package):
+        causes = {TOO_OLD.get(symptom.package, "package-too-old"): 90}
+    else:
+        causes = _either_side(provider, bool(asker), to_come=bool(loss or (module and provider in _removed())))
+    message = _("{asker} asks {package} for {name}, which the installed release does not have.")
+    if not (asker or provider):
+        message = _("The script asks for something that is not there: a slip, or code for another release.")
+    elif not provider:
+        message = _("{asker} expects another {name} than the one that it got.")
+    return replace(symptom, causes=causes, message=message.format(**words))
+
+
+def _called_package(owner: str, raised: Raised | None) -> str:
+    """As the quoted line of code spells it: `bnb.optim.AdamW8bit(`."""
+    source = raised.frames[-1].source if raised and raised.frames else ""
+    found = re.search(rf"\b(\w+)\.(\w+\.)*{re.escape(re.split(r'[.(]', owner)[0])}\(", source)
+    return _ALIASES.get(found[1], found[1] * (found[1] in (*_OWNERS, *_NATIVE))) if found else ""
+
+
+def _is_installed(provider: str, text: str, imported: bool) -> bool:
+    """As against a module of the user's own, or a slip of the pen in the name of one of torch's functions."""
+    return provider in _OWNERS or provider in _removed() or (imported and ("-packages" in text or provider in _NATIVE))
+
+
+def _either_side(provider: str, library_asks: bool, to_come: bool) -> dict[str, int]:
+    """`to_come`: the table would know if the name had been removed."""
+    too_old = TOO_OLD.get(canonicalize_name(provider), "package-too-old")
+    if to_come:
+        return {too_old: 70, "package-conflict": 56} if library_asks else {too_old: 68, "user-code": 48}
+    if not library_asks:
+        return {"user-code": 54, too_old: 52, "package-conflict": 48, "trainer-api-changed": 44}
+    if provider == "torch":
+        return {too_old: 62, "package-conflict": 58, "known-issue": 40}
+    return {"package-conflict": 66, too_old: 56}
+
+
+def _too_new(symptom: Symptom, words: dict[str, str], loss: Loss, asker: str | None) -> Symptom:
+    words = words | {"provider": canonicalize_name(loss.package), "since": loss.since}
+    message = _("{asker} uses {name}, which {provider} has not had since {since}.").format(**words)
+    if asker:
+        advice = _("Upgrade {asker}, or install '{provider}<{since}'.").format(**words)
+        return replace(symptom, causes={"package-conflict": 78, "package-too-old": 56}, message=message, advice=advice)
+    if asker is None:  # Without frames, the code may as well be a library's.
+        causes = {"package-conflict": 62, "package-too-old": 60, "trainer-api-changed": 58}
+    elif loss.package in ("transformers", "trl", "peft", "datasets"):
+        causes = {"trainer-api-changed": 76, "package-conflict": 56}
+    else:
+        causes = {"package-conflict": 70, "trainer-api-changed": 50}
+    advice = _("Change the code for the new release, or install '{provider}<{since}'.").format(**words)
+    return replace(symptom, causes=causes, message=message, advice=advice)
+
+
+def _wanted(owner: str, name: str) -> str:
+    return f"{owner[:-1]}{name}=…)" if owner.endswith("()") and name else f"{owner}.{name}".rstrip(".")
+
+
+def _named(package: str | None, case: Case | None) -> str:
+    if not package:
+        return _("The code")
+    have = case.packages.get(canonicalize_name(package)) if case else None
+    return f"{package} {have.version}" if have else package
+
+
+def _breaks_floor(case: Case | None, asker: str, provider: str) -> bool:
+    """By what the asking package itself says that it needs."""
+    if not case or provider not in case.packages:
+        return False
+    needed, version = case.dependents(provider).get(canonicalize_name(asker)), case.packages[provider].version
+    floors = [bound for bound in (needed.specifier if needed else ()) if bound.operator in (">=", ">")]
+    return any(satisfies(version, str(floor)) is False for floor in floors)

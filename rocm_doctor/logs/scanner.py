@@ -1,0 +1,184 @@
+"""Find the signatures in a log of any size, in one pass and in bounded memory.
+
+No expression runs over the log. Each block is split into words, and a pattern is tried only when the block has all of
+its words, and then only on the lines with the rarest of them.
+"""
+
+import re
+import string
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from rocm_doctor.core.text import ESCAPE
+from rocm_doctor.logs.cleaning import LONGEST_LINE, clean, is_source
+from rocm_doctor.logs.required_words import Spelling, spellings
+from rocm_doctor.logs.signatures import Pattern, Signature, load_patterns
+
+BLOCK_BYTES = 128 << 10
+CONTEXT_BYTES = 8 << 10
+LINES_BEFORE, LINES_AFTER = 24, 8
+
+_LETTERS = bytes(byte if chr(byte) in string.ascii_letters else ord(" ") for byte in range(256)).lower()
+_TARGET = re.compile(rb"gfx\w+")
+_ESCAPE = re.compile(ESCAPE.pattern.encode())
+
+
+class LogLine(NamedTuple):
+    number: int
+    text: str
+    prefix: str = ""  # What a logger put before it. Only the lines of an excerpt keep it.
+
+
+class Hit(NamedTuple):
+    signature: Signature
+    line: LogLine
+    groups: dict[str, str]
+
+
+class Block(NamedTuple):
+    first_line: int
+    data: bytes
+
+    def lines(self) -> Iterator[LogLine]:
+        for number, line in enumerate(self.data.decode(errors="replace").split("\n"), self.first_line):
+            for part in line.split("\r"):
+                if text := clean(part):
+                    yield LogLine(number, text, part.partition(text)[0])
+
+
+@dataclass(frozen=True)
+class Scan:
+    hits: tuple[Hit, ...]  # The last of each pattern, in the order of the log.
+    excerpt: tuple[LogLine, ...]  # The start of the log, the surroundings of its last traceback, and its end.
+    cells: tuple[int, ...] = ()  # In a notebook, the number of the first line of each cell's output.
+
+
+class Scanner:
+    """Feed it the bytes of a log, in pieces of any size, then call `finish`."""
+
+    def __init__(self) -> None:
+        self._vocabulary = frozenset({b"traceback"}).union(
+            *(spelling.words for pattern in load_patterns() for spelling in pattern.spellings)
+        )
+        self._pending = bytearray()
+        self._hits: dict[Pattern, Hit] = {}
+        self._first = self._previous = self._last = Block(1, b"")
+        self._crash: list[Block] = []
+        self._next_line = 1
+
+    def feed(self, data: bytes) -> None:
+        self._pending += data.replace(b"\0", b"")  # Which also makes the UTF-16 of PowerShell's `>` readable.
+        while len(self._pending) >= BLOCK_BYTES + CONTEXT_BYTES:
+            end = max(self._pending.rfind(mark, BLOCK_BYTES // 2, BLOCK_BYTES) for mark in (b"\n", b"\r")) + 1
+            self._scan(end or BLOCK_BYTES)
+
+    def finish(self) -> Scan:
+        self._scan(len(self._pending))
+        blocks = dict.fromkeys([self._first, *self._crash, self._previous, self._last])
+        return Scan(
+            tuple(sorted(self._hits.values(), key=lambda hit: hit.line.number)),
+            tuple(line for block in blocks for line in block.lines()),
+        )
+
+    def _scan(self, length: int) -> None:
+        block = Block(self._next_line, _plain(self._pending[:length]))
+        ahead = _plain(self._pending[length : length + CONTEXT_BYTES])
+        del self._pending[:length]
+        # A line that is cut by the end of the block is read on into the next.
+        overrun = b"" if block.data.endswith((b"\n", b"\r")) else ahead[:LONGEST_LINE].partition(b"\n")[0]
+        data = block.data + overrun
+        present = self._vocabulary.intersection(data.translate(_LETTERS).split())
+        if possible := _patterns_within(present):
+            window = _Window(self._last.data[-CONTEXT_BYTES:], data, ahead, block.first_line)
+            self._hits |= {pattern: hit for pattern, spelt in possible if (hit := window.last_hit(pattern, spelt))}
+        if b"traceback" in present:
+            self._crash = [self._last, block]
+        elif len(self._crash) == 2:
+            self._crash.append(block)
+        if not self._first.data:
+            self._first = block
+        self._previous, self._last = self._last, block
+        self._next_line += block.data.count(b"\n")
+
+
+def scan_text(text: str) -> Scan:
+    scanner = Scanner()
+    scanner.feed(text.encode(errors="replace"))
+    return scanner.finish()
+
+
+def _plain(data: bytearray) -> bytes:
+    return _ESCAPE.sub(b"", data).replace("\N{NO-BREAK SPACE}".encode(), b" ")  # Web pages paste with those.
+
+
+@lru_cache(maxsize=16)  # Block after block of a long log has the same words.
+def _patterns_within(words: frozenset[bytes]) -> list[tuple[Pattern, list[Spelling]]]:
+    return [(p, spelt) for p in load_patterns() if (spelt := [way for way in p.spellings if way.words <= words])]
+
+
+class _Window:
+    """The lines of a block, between those of its neighbours."""
+
+    def __init__(self, behind: bytes, data: bytes, ahead: bytes, first_line: int) -> None:
+        self._behind, self._ahead, self._first_line = behind, ahead, first_line
+        self._data, self._all = data, (behind + data + ahead).lower()
+        self._searched: dict[str, bool] = {}
+
+    def _has(self, term: str) -> bool:
+        if term not in self._searched:
+            self._searched[term] = term.encode() in (self._targets if _TARGET.fullmatch(term.encode()) else self._all)
+        return self._searched[term]
+
+    @cached_property
+    def _targets(self) -> bytes:
+        """Dozens of terms differ only in the GPU that they name."""
+        return b" ".join(set(_TARGET.findall(self._all)))
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return _split(self._data)
+
+    @cached_property
+    def _lowered(self) -> list[str]:
+        return [line.lower() for line in self._lines]
+
+    def _rarest(self, terms: Sequence[str]) -> str:
+        return min(terms, key=lambda term: (self._all.count(term.encode(), 0, CONTEXT_BYTES), -len(term)))  # A sample.
+
+    def last_hit(self, pattern: Pattern, spelt: Sequence[Spelling]) -> Hit | None:
+        signature = pattern.signature
+        terms = {self._rarest(way.terms) for way in spelt if all(map(self._has, way.terms))}
+        if not (terms and any(all(map(self._has, way.terms)) for way in spellings(signature.near))):
+            return None
+        indices = {index for term in terms for index, line in enumerate(self._lowered) if term in line}
+        for index in sorted(indices, reverse=True):
+            if not pattern.unanchored.search(self._lines[index].rstrip()):
+                continue
+            text = clean(self._lines[index])
+            if is_source(text):
+                continue
+            if not (found := pattern.regex.search(text.strip())):  # A progress bar's brackets may hold the loss.
+                found = pattern.regex.search(text := self._lines[index].strip())
+            if not found or (signature.unless and re.search(signature.unless, text, re.IGNORECASE)):
+                continue
+            if not signature.near or re.search(signature.near, self._around(index), re.IGNORECASE | re.MULTILINE):
+                number = self._first_line + "".join(self._lines[:index]).count("\n")
+                return Hit(signature, LogLine(number, text.strip()), found.groupdict(""))
+        return None
+
+    def _around(self, index: int) -> str:
+        start, end = index - LINES_BEFORE, index + LINES_AFTER
+        before = _split(self._behind)[start:] if start < 0 else []
+        after = _split(self._ahead)[: end - len(self._lines)] if end > len(self._lines) else []
+        return "\n".join(map(clean, [*before, *self._lines[max(start, 0) : end], *after]))
+
+
+def _split(data: bytes) -> list[str]:
+    """Lines with their ends. A long one comes in overlapping pieces, so no expression ever meets all of it."""
+    lines = data.decode(errors="replace").splitlines(keepends=True)
+    if max(map(len, lines), default=0) <= LONGEST_LINE:
+        return lines
+    step = LONGEST_LINE // 2
+    return [line[at : at + LONGEST_LINE] for line in lines for at in range(0, max(len(line) - step, 1), step)]

@@ -1,0 +1,1 @@
+"""Diagnose a machine: probe it, judge it by the rules, and compare it with others."""

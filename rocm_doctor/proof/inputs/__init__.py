@@ -1,1 +1,0 @@
-"""The models and data sets of the hubs: what is on disk already, and downloading the rest."""

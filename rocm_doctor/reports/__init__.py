@@ -1,0 +1,1 @@
+"""What all reports are made of: toned lines, commands to copy, and redacted documents."""

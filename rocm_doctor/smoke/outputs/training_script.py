@@ -1,0 +1,76 @@
+"""The standalone training script that a passed run leaves behind."""
+
+import inspect
+import platform
+import zlib
+from collections.abc import Sequence
+from string import Template
+
+from rocm_doctor.core.machine.snapshot import Cure
+from rocm_doctor.core.runs.smoke_record import Record
+from rocm_doctor.core.versions import numbers
+from rocm_doctor.in_target import cure_patches, wrapping
+from rocm_doctor.smoke.training import gpu_variables
+from rocm_doctor.tables.recipes import BUILT_IN
+
+DTYPES = {"bf16": "torch.bfloat16", "fp16": "torch.float16", "fp32": "torch.float32"}
+_HELPERS = (wrapping.stand_in, wrapping.replace_operation)
+QUANTIZATION = """
+    quantization_config=transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=DTYPE
+    ),"""
+
+
+def _cures(cures: Sequence[Cure]) -> str:
+    """The script carries its own copy, so that it is right in another environment on this GPU too."""
+    parts = []
+    for cure in cures:
+        lines = [f"# Found by `rocm-doctor kernels` on torch {cure.torch!r}: {cure.setting!r}"]
+        lines += [
+            f"os.environ.pop({name!r}, None)" if value is None else f"os.environ[{name!r}] = {value!r}"
+            for name, value in cure.new.items()
+        ]
+        parts.append("\n".join(lines))
+    for module, function, arguments in (cure.patch for cure in cures if cure.patch):  # These import torch.
+        source = inspect.getsource(getattr(cure_patches, function))
+        parts.append(f"\n{source}\n\n{function}(importlib.import_module({module!r}), **{arguments!r})")
+    if any(f"{helper.__name__}(" in part for part in parts for helper in _HELPERS):
+        parts[:0] = [f"\n{inspect.getsource(helper)}" for helper in _HELPERS]
+    imports = ["import importlib\nfrom typing import Any"] * any(cure.patch for cure in cures)
+    return "".join(f"\n{part}\n" for part in (*imports, *parts))
+
+
+def training_script(record: Record) -> str:
+    job, observed = record.job, record.observed
+    assert observed.settings and observed.trained
+    values = {
+        "base": job.base or job.model,
+        "local": "model" if job.build_tiny else job.model,
+        "system": job.system,
+        "prompt": job.prompt,
+        "chat": job.chat,
+        "labels": job.labels,
+        "shortest": job.shortest,
+        "machine": zlib.crc32(platform.node().encode()),
+        "mask": {name: gpus.split(",")[0] for name, gpus in gpu_variables(record).items()},
+        "rank": job.rank,
+        "alpha": job.alpha,
+        "dropout": job.dropout,
+        "targets": job.targets,
+        "learning_rate": job.learning_rate,
+        "max_length": job.max_length,
+        "format_version": job.format_version,
+        "seed": job.seed,
+        "steps": observed.trained.steps,
+        "batch": observed.settings.batch,
+        "accumulation": observed.settings.accumulation * job.ranks,  # It runs on one GPU.
+        "checkpointing": observed.settings.checkpointing,
+    }
+    renamed = numbers(observed.versions["transformers"]) >= (5, 23)
+    return Template((BUILT_IN / "train.py.template").read_text(encoding="utf-8")).substitute(
+        {name: repr(value) for name, value in values.items()},
+        cures=_cures(record.cures),
+        dtype=DTYPES[job.dtype],
+        quantization=QUANTIZATION if job.four_bit else "",
+        checkpointing_name="activation_checkpointing" if renamed else "gradient_checkpointing",
+    )

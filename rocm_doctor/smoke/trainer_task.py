@@ -1,0 +1,42 @@
+"""Run a task of recipes/trainer/ in the examined interpreter."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from rocm_doctor.environment.tasks import Task, TaskEvent, TaskRunner
+from rocm_doctor.smoke.progress import SmokeProgress
+from rocm_doctor.system.process import Outcome
+
+QUIET = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "PYTHONFAULTHANDLER": "1",
+}
+# OpenMP threads wait for each other by spinning, which makes a CPU run ten times slower once a core is shared.
+DEFAULTS = {"GOMP_SPINCOUNT": "2000"}
+NO_GPU = dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "-1")
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The examined interpreter, and whoever follows its progress."""
+
+    runner: TaskRunner
+    on_event: Callable[[SmokeProgress], None]
+
+    def run(self, task: Task, observed: msgspec.Struct, on_fact: Callable[[str], None] = lambda kind: None) -> Outcome:
+        """`observed`, of the task's `events` type, gets the latest value of each kind, and then `on_fact` its name."""
+
+        def note(event: TaskEvent) -> None:
+            # The first rank speaks for all. Once one has failed, the others fail for the lack of it.
+            if getattr(observed, "failure", None) is None if event.kind == "failure" else event.rank == 0:
+                setattr(observed, event.kind, event.value)
+                on_fact(event.kind)
+
+        runner = replace(self.runner, env={**DEFAULTS, **self.runner.env, **QUIET})
+        return runner.run(replace(task, module=f"recipes.trainer.{task.module}"), note)

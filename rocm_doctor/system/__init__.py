@@ -1,0 +1,1 @@
+"""Calls to the operating system: processes, folders, rights, and the files that the doctor writes."""

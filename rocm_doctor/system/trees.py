@@ -1,0 +1,172 @@
+"""Measure, move and delete a file or a folder. Links are never followed."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import MIB, size
+from rocm_doctor.system.rights import blend_in
+from rocm_doctor.system.rights import existing_parent as existing_parent
+
+BYTECODE = "__pycache__"
+_SCRAP = ".rocm-doctor-scrap"  # Starts the name of a copy in the making, or of a folder that is being deleted.
+
+
+def is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def walk(path: Path) -> Iterator[Path]:
+    """The path and all beneath it, in a fixed order, bytecode caches and our scraps aside."""
+    yield path
+    if is_folder(path):
+        for name in sorted(os.listdir(path)):
+            if name != BYTECODE and not name.startswith(_SCRAP):
+                yield from walk(path / name)
+
+
+def tree_size(path: Path) -> int:
+    """A tree that changes meanwhile counts for what was seen of it."""
+    total = 0
+    with contextlib.suppress(OSError):
+        for entry in walk(path):
+            status = entry.lstat()
+            total += status.st_size if stat.S_ISREG(status.st_mode) else 0
+    return total
+
+
+def digest(path: Path) -> str | None:
+    """Of names, link targets and contents; None when nothing is there."""
+    if not os.path.lexists(path):
+        return None
+    total = hashlib.sha256()
+    for entry in walk(path):
+        status = entry.lstat()
+        link = os.readlink(entry) if stat.S_ISLNK(status.st_mode) else ""
+        length = status.st_size if stat.S_ISREG(status.st_mode) else -1
+        total.update(os.fsencode(f"{str(entry)[len(str(path)) :]}\0{link}\0{length}\0"))
+        if length > 0:
+            with entry.open("rb") as file:
+                while chunk := file.read(MIB):
+                    total.update(chunk)
+    return total.hexdigest()
+
+
+def is_part_of(path: Path, whole: Path) -> bool:
+    """Whether all that is at `path` is in `whole` too, so that deleting it loses nothing."""
+    if is_folder(path):
+        return is_folder(whole) and all(
+            is_folder(entry) or digest(entry) == digest(whole / entry.relative_to(path)) for entry in walk(path)
+        )
+    return not os.path.lexists(path) or digest(path) == digest(whole)
+
+
+def can_write_in(folder: Path) -> bool:
+    """Whether it is a folder of ours, or can be made."""
+    nearest = existing_parent(folder) if folder.is_absolute() else None
+    return bool(nearest and nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK))
+
+
+def require_space(path: Path, needed: int) -> None:
+    free = shutil.disk_usage(existing_parent(path)).free
+    if free < needed:
+        message = _("Not enough disk space in {path}: about {needed} is needed and {free} is free.")
+        raise DoctorError(message.format(path=path, needed=size(needed), free=size(free)))
+
+
+def same_file_system(one: Path, other: Path) -> bool:
+    return existing_parent(one).stat().st_dev == existing_parent(other).stat().st_dev
+
+
+def scrap_beside(path: Path) -> Path:
+    return path.with_name(f"{_SCRAP}-{os.urandom(4).hex()}")
+
+
+def discard(path: Path) -> None:
+    """A folder is renamed first. It is then gone at once, even if another user's bytecode in it cannot be deleted."""
+    if not is_folder(path):
+        path.unlink(missing_ok=True)
+        return
+    try:
+        os.rename(path, scrap := scrap_beside(path))
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        shutil.rmtree(path)
+    else:
+        shutil.rmtree(scrap, ignore_errors=True)
+
+
+def sweep(folder: Path) -> list[Path]:
+    """Delete the scraps that a kill left there, and return those that cannot be deleted."""
+    for scrap in folder.glob(f"{_SCRAP}*"):
+        if is_folder(scrap):
+            shutil.rmtree(scrap, ignore_errors=True)
+        else:
+            scrap.unlink()
+    return sorted(folder.glob(f"{_SCRAP}*"))
+
+
+def rename_or_copy(source: Path, destination: Path) -> None:
+    """Rename, or else copy and leave the source. The destination appears whole or not at all.
+
+    Renaming fails between file systems, and in a container for any folder that came with the image.
+    """
+    try:
+        os.rename(source, destination)
+        return
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+    copy_whole(source, destination)
+
+
+def copy_whole(source: Path, destination: Path) -> None:
+    """Copy with owners, modes and times. The destination appears whole or not at all."""
+    copy = scrap_beside(destination)
+    require_space(destination.parent, tree_size(source))
+    _copy(source, copy)
+    if digest(copy) != digest(source):
+        raise DoctorError(_("The copy of {path} differs from the original.").format(path=source))
+    os.rename(copy, destination)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    if is_folder(source):
+        destination.mkdir()
+        for child in source.iterdir():
+            with contextlib.suppress(*([PermissionError] if child.name == BYTECODE else [])):
+                _copy(child, destination / child.name)
+    else:
+        shutil.copyfile(source, destination, follow_symlinks=False)
+    if not source.is_symlink():
+        flush(destination)
+    status = source.lstat()
+    with contextlib.suppress(PermissionError):  # Only root can give a file away.
+        os.lchown(destination, status.st_uid, status.st_gid)
+    shutil.copystat(source, destination, follow_symlinks=False)
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_durably(file: Path, data: bytes) -> None:
+    draft = file.with_name(f"{_SCRAP}-{file.name}")
+    draft.unlink(missing_ok=True)  # Another user's kill may have left it.
+    draft.write_bytes(data)
+    blend_in(draft, file.parent)
+    flush(draft)
+    os.replace(draft, file)
+    flush(file.parent)
