@@ -60,4 +60,4 @@ def _notebook_command(name: str, python: str, scratch: Path) -> list[str]:
     code = {number: cell.text for number, cell in enumerate(cells, 1) if cell.cell_type == "code"}
     places = {"lent": lend_ipython(python, scratch), "profiles": str(scratch / "ipython")}
     (listing := scratch / "cells.json").write_text(json.dumps({"notebook": name, "cells": code, **places}))
-    return [python, "-m", f"{COPY}.in_target.observer.notebook_cells", str(listing)]
+    return [python, "-m", f"{COPY}.in_target.observer.notebooks.notebook_cells", str(listing)]

@@ -19,7 +19,6 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.in_target.channel import INTACT, VARIABLE
 from rocm_doctor.system import process
 
-_PACKAGES = ("in_target", "in_target/kernels", "in_target/observer", "recipes/trainer")
 _KEPT_BYTES = 1 << 20  # Of the events of one process that have been read.
 COPY = "_rocm_doctor_task"  # Not our own name: the interpreter may have a rocm_doctor installed.
 
@@ -145,7 +144,6 @@ class TaskRunner:
 
 def copy_code(scratch: Path) -> None:
     """From a copy, the child sees nothing else of the doctor, and writes no bytecode into it."""
-    for package in _PACKAGES:
-        (copy := scratch / COPY / package).mkdir(parents=True)
-        for module in (Path(__file__).parents[1] / package).glob("*.py"):
-            shutil.copyfile(module, copy / module.name)
+    for package in ("in_target", "recipes/trainer"):
+        source = Path(__file__).parents[1] / package
+        shutil.copytree(source, scratch / COPY / package, ignore=shutil.ignore_patterns("__pycache__"))

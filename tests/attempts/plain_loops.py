@@ -10,8 +10,8 @@ import sys
 import time
 import types
 
-from _rocm_doctor_task.in_target.observer import plain_loops
 from _rocm_doctor_task.in_target.observer.job_state import job
+from _rocm_doctor_task.in_target.observer.shortening import plain_loops
 
 notes = []
 made = [0]

@@ -13,11 +13,11 @@ import pytest
 from rocm_doctor import in_target
 from rocm_doctor.attempts.containment.hub_gateway import gateway_variables, serving
 from rocm_doctor.attempts.containment.hub_rules import MOST_BODY_BYTES
-from rocm_doctor.in_target.observer.hub_routes import UNREACHABLE_HEADER, through_gateway
+from rocm_doctor.in_target.observer.withholding.hub_routes import UNREACHABLE_HEADER, through_gateway
 from tests.support.hubs import FILES, mock_server
 
 ROUTES = """\
-from in_target.observer import hub_routes, uploads
+from in_target.observer.withholding import hub_routes, uploads
 from in_target.startup_hook import Patcher
 routes = hub_routes.start()
 Patcher(routes, lambda module: routes[module.__name__](module)).install()

@@ -13,7 +13,7 @@ from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.job import job_command
 from rocm_doctor.attempts.observing import observing
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.in_target.observer import installs
+from rocm_doctor.in_target.observer.notebooks import installs
 from tests.support.jobs import PLAIN
 
 

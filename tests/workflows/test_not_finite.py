@@ -109,7 +109,7 @@ CASES = {
     ),
     "no wait for the device between the steps that are looked at": (
         """
-        from _rocm_doctor_task.in_target.observer import finite_checks
+        from _rocm_doctor_task.in_target.observer.measuring import finite_checks
         finite_checks.READ_SECONDS, reads = math.inf, []
         for name in ("item", "tolist", "cpu", "__bool__", "__float__"):
             setattr(torch.Tensor, name, lambda t, read=getattr(torch.Tensor, name): reads.append(1) or read(t))

@@ -13,7 +13,12 @@ from urllib.parse import urlsplit
 
 from rocm_doctor.attempts.containment import hub_rules
 from rocm_doctor.environment.network import MOST_REDIRECTS, Network
-from rocm_doctor.in_target.observer.hub_routes import SETTINGS_VARIABLE, UNREACHABLE_HEADER, origin, through_gateway
+from rocm_doctor.in_target.observer.withholding.hub_routes import (
+    SETTINGS_VARIABLE,
+    UNREACHABLE_HEADER,
+    origin,
+    through_gateway,
+)
 
 if TYPE_CHECKING:
     from httpx2 import Client, Response

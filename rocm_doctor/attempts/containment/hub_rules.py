@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from rocm_doctor.in_target.observer.hub_routes import origin
+from rocm_doctor.in_target.observer.withholding.hub_routes import origin
 
 WELL_KNOWN = (
     "huggingface.co", "hf.co", "datasets-server.huggingface.co", "hf-mirror.com",

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..startup_hook import Patcher
-from . import hub_routes, model_facts
 from .job_state import job
+from .measuring import model_facts
 from .patching import before, guarded, tell, tell_once
+from .withholding import hub_routes
 
 
 def _part(name: str) -> Any:
@@ -21,9 +22,15 @@ def _part(name: str) -> Any:
 
 def _observe_torch(torch: Any) -> None:
     tell(present=os.getpid())
-    for name in ("model_calls", "optimizer_steps", "batch_feed", "plain_loops", "uncompiled"):
+    for name in (
+        "measuring.model_calls",
+        "measuring.optimizer_steps",
+        "shortening.batch_feed",
+        "shortening.plain_loops",
+        "uncompiled",
+    ):
         _part(name).install()
-    before(torch.optim.Optimizer, "__init__", _part("plain_loops").note_optimizer)
+    before(torch.optim.Optimizer, "__init__", _part("shortening.plain_loops").note_optimizer)
 
 
 def _note_local_sgd(module: Any) -> None:
@@ -34,21 +41,21 @@ def _patches() -> Iterator[tuple[str, Callable[[Any], None]]]:
     """List what the instruments and the variant do to each library, by the name of its module."""
     yield from hub_routes.start().items()
     if job.instruments.heartbeat:
-        yield from _part("failures").PATCHES.items()
-        yield "torch", lambda module: _part("heartbeat").install()
+        yield from _part("measuring.failures").PATCHES.items()
+        yield "torch", lambda module: _part("measuring.heartbeat").install()
     yield "torch", _observe_torch
-    yield "transformers.trainer", lambda module: _part("trainer_events").follow(module)
-    yield "trl.trainer.sft_trainer", lambda module: _part("trainer_events").follow_preparation(module)
+    yield "transformers.trainer", lambda module: _part("measuring.trainer_events").follow(module)
+    yield "trl.trainer.sft_trainer", lambda module: _part("measuring.trainer_events").follow_preparation(module)
     yield "transformers.tokenization_utils_base", model_facts.follow_tokenizers
-    yield "safetensors.torch", lambda module: _part("saved_weights").follow_safetensors(module)
+    yield "safetensors.torch", lambda module: _part("measuring.saved_weights").follow_safetensors(module)
     yield "accelerate.local_sgd", _note_local_sgd
     if job.instruments.withholding:
-        uploads = _part("uploads")
+        uploads = _part("withholding.uploads")
         yield from ((name, uploads.withhold) for name in uploads.WITHHELD)
     if job.settings.get("overrides") or job.settings.get("seed") is not None:
         yield from _part("variant").patches()
     if job.settings.get("outputs"):
-        yield "transformers.training_args", lambda module: _part("output_folder").follow(module)
+        yield "transformers.training_args", lambda module: _part("withholding.output_folder").follow(module)
 
 
 @guarded

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .patching import users_frames
+from ..patching import users_frames
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 PURE_FUNCTIONS = ("len", "int", "min", "max", "range")

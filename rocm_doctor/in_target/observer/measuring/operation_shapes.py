@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from .job_state import job
-from .patching import around, guarded, tell_once, transforming
+from ..job_state import job
+from ..patching import around, guarded, tell_once, transforming
 
 _DTYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 

@@ -12,8 +12,8 @@ import time
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from .job_state import job
-from .patching import before, guarded, tell
+from ..job_state import job
+from ..patching import before, guarded, tell
 
 _kept_open: list[Any] = []
 _beating: set[int] = set()  # By process, since a fork has none of its parent's threads.

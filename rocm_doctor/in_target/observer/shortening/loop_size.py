@@ -6,9 +6,9 @@ import ast
 import math
 from collections.abc import Callable
 
+from ..job_state import CAREFUL_STEPS, job
+from ..patching import tell
 from . import schedulers
-from .job_state import CAREFUL_STEPS, job
-from .patching import tell
 from .user_code import Loop, called, iterated, length
 
 _start: dict[str, int] = {}

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
-from ..wrapping import stand_in
-from . import batch_feed, finite_checks, model_facts, operation_shapes, optimizer_steps, saved_weights, token_rows
-from .job_state import MOST_PASSES_WITHOUT_A_STEP, job
-from .patching import around, before, guarded, note_line, own, tell, tell_once, transforming
+from ...wrapping import stand_in
+from ..job_state import MOST_PASSES_WITHOUT_A_STEP, job
+from ..patching import around, before, guarded, note_line, own, tell, tell_once, transforming
+from ..shortening import batch_feed
+from . import finite_checks, model_facts, operation_shapes, optimizer_steps, saved_weights, token_rows
 from .tensor_values import capturing_a_graph, tensors_in
 
 BATCHES_OF_A_STEP = 8

@@ -9,9 +9,9 @@ import os
 import sys
 from typing import Any
 
-from . import batch_feed
-from .job_state import job
-from .patching import around, clock, guarded, note_line, tell, tell_once
+from ..job_state import job
+from ..patching import around, clock, guarded, note_line, tell, tell_once
+from ..shortening import batch_feed
 
 _SETTINGS = ("max_length", "max_seq_length", "packing", "dataloader_num_workers", "per_device_train_batch_size")
 MOST_SKIPPED_STEPS = 30  # A loss scaler halves its scale at each, so by then it has tried them all.

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
+from ..job_state import job
+from ..patching import around, before, guarded, note_line, own, users_frames
 from . import row_search
-from .job_state import job
-from .patching import around, before, guarded, note_line, own, users_frames
 from .user_code import called, statements_at
 
 EVALUATION_BATCHES = 20

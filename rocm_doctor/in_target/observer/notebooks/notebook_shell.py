@@ -13,8 +13,9 @@ from typing import Any
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.interactiveshell import InteractiveShell
 
-from . import failures, installs
-from .patching import around
+from ..measuring import failures
+from ..patching import around
+from . import installs
 
 _PACKAGE_MAGICS = ("pip", "uv", "conda", "mamba", "micromamba")
 _KERNELS_MAGICS = ("autosave", "clear", "connect_info", "less", "man", "more", "qtconsole")  # They only show things.

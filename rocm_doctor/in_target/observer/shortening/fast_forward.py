@@ -11,9 +11,9 @@ from collections import Counter, defaultdict
 from types import FrameType
 from typing import Any
 
+from ..job_state import EXPLORING_STEPS, job
+from ..patching import guarded, is_users, own, users_frames
 from . import late_branches, loop_ending
-from .job_state import EXPLORING_STEPS, job
-from .patching import guarded, is_users, own, users_frames
 from .user_code import Loop
 
 MOST_VISITS = 50  # A test that is met more often in a step is about tokens or rows.

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from .job_state import CAREFUL_STEPS
+from ..job_state import CAREFUL_STEPS
 from .user_code import Loop, called, evaluate, is_pure, iterated, length, loops_of, rebind, tree, value_of
 
 FARTHEST = 10**6  # Where the loop's end is unknown, a later step is taken to mean "never".

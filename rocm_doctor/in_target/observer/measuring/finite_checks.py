@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .job_state import job
-from .patching import before, guarded, tell
+from ..job_state import job
+from ..patching import before, guarded, tell
 from .tensor_values import capturing_a_graph, dtype_name, local, magnitudes, numbers, spread
 
 SAMPLED_WEIGHTS, SAMPLED_VALUES = 32, 1 << 14

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from .patching import around
+from ..patching import around
 
 SETTINGS_VARIABLE = "ROCM_DOCTOR_HUBS"
 UNREACHABLE_HEADER = "x-rocm-doctor-unreachable"

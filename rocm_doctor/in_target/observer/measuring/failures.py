@@ -9,10 +9,10 @@ import sys
 import traceback
 from typing import Any
 
-from .job_state import job
-from .patching import around, before, guarded, is_users, tell
+from ..job_state import job
+from ..patching import around, before, guarded, is_users, tell
 
-_OURS = os.path.dirname(os.path.dirname(__file__))
+_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _REPORTED, _EXPLANATION = "_rocm_doctor_reported", "_rocm_doctor_explanation"  # Attributes of an exception.
 
 

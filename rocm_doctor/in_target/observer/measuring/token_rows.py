@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from . import batch_feed, model_facts
-from .job_state import job
-from .patching import guarded, tell
+from ..job_state import job
+from ..patching import guarded, tell
+from ..shortening import batch_feed
+from . import model_facts
 from .tensor_values import autocast_dtype
 
 IGNORED = -100

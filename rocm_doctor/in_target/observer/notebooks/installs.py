@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .patching import around, tell_once
+from ..patching import around, tell_once
 
 _CHANGES = {
     "pip": "install uninstall",

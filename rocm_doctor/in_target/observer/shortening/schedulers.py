@@ -8,9 +8,9 @@ import traceback
 import warnings
 from typing import Any
 
-from . import failures
-from .job_state import job
-from .patching import users_frames
+from ..job_state import job
+from ..measuring import failures
+from ..patching import users_frames
 from .user_code import statements_at
 
 _stepped: dict[Any, str] = {}  # Each scheduler, and the stack at which the job steps it.

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from . import finite_checks, model_facts, schedulers
-from .job_state import job
-from .patching import before, clock, guarded, note_line, tell, tell_once
+from ..job_state import job
+from ..patching import before, clock, guarded, note_line, tell, tell_once
+from ..shortening import schedulers
+from . import finite_checks, model_facts
 from .tensor_values import capturing_a_graph, dtype_name, local, magnitudes, spread
 
 SAMPLED_WEIGHTS, SAMPLED_VALUES = 16, 4096

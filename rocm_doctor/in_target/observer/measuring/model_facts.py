@@ -8,8 +8,8 @@ import sys
 import weakref
 from typing import Any
 
-from .job_state import job
-from .patching import before, guarded, note_line, tell
+from ..job_state import job
+from ..patching import before, guarded, note_line, tell
 
 _CAUSAL = re.compile("ForCausalLM|LMHeadModel|ForConditionalGeneration")
 _SHARDED = re.compile("FullySharded|FSDP|DeepSpeed|Pipeline|Megatron|Parallel(Linear|Embedding)")

@@ -10,10 +10,10 @@ import time
 from types import FrameType
 from typing import Any
 
+from ..job_state import MOST_PASSES_WITHOUT_A_STEP, job
+from ..patching import guarded, tell, users_frames
 from . import fast_forward, loop_size
-from .job_state import MOST_PASSES_WITHOUT_A_STEP, job
 from .loop_ending import is_short_list
-from .patching import guarded, tell, users_frames
 from .user_code import Loop, call_site, running_loops, statements_at
 
 MOST_REPEATS = 10  # Of a training at one line. After that, the loop around it is taken for one of epochs.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .job_state import job
-from .patching import around, before
+from ..job_state import job
+from ..patching import around, before
 
 _originals: dict[str, str] = {}
 

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from . import failures
-from .patching import guarded, tell
+from ..measuring import failures
+from ..patching import guarded, tell
 
 LISTING_SECONDS, READING_SECONDS, COLLATING_SECONDS = 1, 4, 2
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
+from ..job_state import job
+from ..patching import before, tell
 from . import finite_checks
-from .job_state import job
-from .patching import before, tell
 from .tensor_values import dtype_name, extremes, local
 
 _USUAL_WEIGHTS, _USUAL_BUFFERS = {"weight", "bias"}, {"running_mean", "running_var"}

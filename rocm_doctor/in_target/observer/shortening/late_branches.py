@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
-from .job_state import job
+from ..job_state import job
 from .step_counters import Counter, counters_in, exits, leaves
 from .user_code import Loop, call_site, loops_of, tree, value_of
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
-from .patching import around, guarded, tell_once
+from ..patching import around, guarded, tell_once
 
 _HUB_WRITES = (
     "create_repo", "create_commit", "create_branch", "create_tag", "upload_file", "upload_folder",

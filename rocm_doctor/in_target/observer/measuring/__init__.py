@@ -1,0 +1,1 @@
+"""Measure a job's training: its rows, passes, updates, saved weights and signs of life."""

@@ -1,0 +1,1 @@
+"""Cut a job's training short, so that it still meets its late branches and reaches its end."""

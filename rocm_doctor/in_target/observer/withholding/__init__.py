@@ -1,0 +1,1 @@
+"""Keep a contained job's uploads and outputs from leaving the attempt."""
