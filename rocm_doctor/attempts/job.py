@@ -17,7 +17,7 @@ from rocm_doctor.files.ipynb import MOST_NOTEBOOK_BYTES, read_cells
 
 
 def words_of(line: str) -> list[str]:
-    """Variables, pipes and the like need a shell."""
+    """Split a line into words, or hand it to a shell if it has variables, pipes or the like."""
     try:
         words = shlex.split(line)
     except ValueError as error:

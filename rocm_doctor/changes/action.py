@@ -44,7 +44,7 @@ def read_text(path: Path) -> str:
 
 
 def missing_folders(path: Path, leaving: Collection[Path]) -> Iterator[Path]:
-    """Those above `path` that have to be made, once `leaving` is gone."""
+    """List the folders above `path` that have to be made, once `leaving` is gone."""
     for folder in path.parents:
         if os.path.exists(folder) and not any(above in leaving for above in (folder, *folder.parents)):
             return

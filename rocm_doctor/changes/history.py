@@ -47,7 +47,7 @@ class History(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def stores(environment: Environment | None) -> list[Store]:
-    """Of one environment, or with None of all, deleted ones included."""
+    """List the stores of one environment, or with None of all, deleted ones included."""
     return [Store.of(environment)] if environment else Store.every()
 
 
@@ -136,7 +136,7 @@ def next_to_undo(store: Store, number: int | None = None) -> Entry | None:
 
 
 def prunable(store: Store, keep: int = 0) -> list[Entry]:
-    """All but the newest `keep` that can be undone, and any that is unfinished. Of a deleted environment, all."""
+    """List the changes to prune: all but the unfinished and the newest `keep`, or all of a deleted environment."""
     listed = list(entries(store))
     if not listed or not (store.has_environment or (not store.mark and os.path.isdir(listed[0].prefix))):
         return listed

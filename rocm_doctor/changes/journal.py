@@ -28,7 +28,7 @@ class PackageChange(msgspec.Struct, frozen=True):
 
 
 class JournalStep(msgspec.Struct, frozen=True):
-    """`aside` moves `path` to kept/N, where N is the step's position. `place` moves something new to `path`.
+    """One move: `aside` takes `path` to kept/N, N being the step's position; `place` puts something new there.
 
     `folder` makes an empty folder, which later installations may come to share.
     """

@@ -83,7 +83,7 @@ class Reversal:
         return self.survey.in_effect([*self._remaining(), *(f for f in self.survey.originals if f.name in names)])
 
     def _unmet(self, after: Mapping[str, Distribution]) -> Iterator[tuple[Distribution, str, str]]:
-        """Who would lack which package, and the requirement.
+        """List each package that would lack another, with that one's name and the requirement.
 
         What was there before the change gets back exactly what it had, so it counts only where a spared package
         stands in the way of that.
@@ -134,7 +134,7 @@ class Reversal:
             yield from (Staying(name, _("it is no longer installed")) for name in self._uninstalled(part))
 
     def _uninstalled(self, part: Part) -> list[str]:
-        """Those that the change put there, and that somebody has removed since."""
+        """List the packages that the change installed, and that somebody has removed since."""
         placed = (self.survey.records.get(n) for n in part.steps if n in self.survey.begun)
         return sorted({found.name for found in placed if found and not found.kept_at} - self.now.keys())
 
@@ -145,7 +145,7 @@ class Reversal:
         return packages or [str(path) for path in part.changed if part.replaces or os.path.lexists(path)]
 
     def _breaches(self, changes: list[PackageChange]) -> Iterator[str]:
-        """Of a guard that was turned on afterwards, and would then refuse every installation."""
+        """List what would breach a guard that was turned on later, so that it would refuse every installation."""
         file = self.change.environment.guard_file
         if not any(self.survey.paths[number] == file for part in self._reverted for number in part.steps):
             after = {change.name: change.new for change in changes if change.new}
@@ -154,7 +154,7 @@ class Reversal:
                     yield _("the guard holds {requirement}").format(requirement=held)
 
     def _half_moved(self) -> list[Distribution]:
-        """Originals that stay away, whose files a kill may have left among those of a later installation."""
+        """List the originals that stay away, whose files a kill may have left among a later installation's."""
         names = {name for part in self.spared if part.foreign and self.survey.unfinished for name in part.names}
         return [found for found in self.survey.originals if found.name in names]
 
@@ -179,7 +179,7 @@ class Reversal:
                 raise DoctorError(_("{path} is not as it was before the change.").format(path=path))
 
     def _require_space(self, steps: list[int]) -> None:
-        """Between file systems the originals are copied back."""
+        """Refuse if the disk lacks room, since between file systems the originals are copied back."""
         site = self.change.environment.site
         if not same_file_system(self.change.folder, site):
             returning = (self.survey.steps[number] for number in steps)

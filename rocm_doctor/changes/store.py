@@ -25,14 +25,14 @@ NUMBERS_PER_FOLDER = 1000  # Skipped for journals that cannot be counted.
 
 
 class _Mark(msgspec.Struct):
-    """In the environment. Users who cannot write to each other's folders each add their own."""
+    """The file in an environment that names its stores: one for each user who cannot write to the others'."""
 
     version: int = 1
     journals: list[str] = []
 
 
 class _Owner(msgspec.Struct):
-    """In the store: where the mark was last seen, which tells a copy of the environment from a move."""
+    """The store's note of where the mark was last seen, which tells a copy of the environment from a move."""
 
     version: int = 1
     mark: str = ""
@@ -80,7 +80,7 @@ class Store:
 
     @property
     def mark(self) -> Path | None:
-        """Where its environment's mark is, or was last seen."""
+        """Return where the environment's mark is, or was last seen."""
         if self.environment:
             return self.environment.mark
         return Path(seen) if (seen := _read(self.folder / OWNER, _Owner).mark) else None
@@ -101,7 +101,7 @@ class Store:
         return bool(last.mark and self.mark and last.is_marked and not last.mark.samefile(self.mark))
 
     def _needs_no_mark(self) -> bool:
-        """0.1.0 left none, and we leave none in an environment that is as we found it."""
+        """Tell whether the mark may be absent: 0.1.0 left none, nor do we where all is as we found it."""
         owner = _read(self.folder / OWNER, _Owner)
         return not owner.mark or (self.environment is not None and owner.unmarked == self.environment.created)
 
@@ -149,7 +149,7 @@ class Store:
         return sorted(int(child.name) for child in self.folder.glob("[0-9]*") if child.name.isdecimal())
 
     def journals(self) -> dict[int, Journal | Unreadable]:
-        """Oldest first, with their paths where the environment is now."""
+        """Read the journals, oldest first, with their paths where the environment is now."""
         found: dict[int, Journal | Unreadable] = {}
         for number in self._journalled():
             folder = self.folder / str(number)

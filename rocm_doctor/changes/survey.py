@@ -16,7 +16,7 @@ from rocm_doctor.system.trees import digest, is_part_of
 
 @dataclass(eq=False)
 class Part:
-    """Steps that must be taken back together or not at all, for code and records to agree."""
+    """A group of steps that must be taken back together or not at all, for code and records to agree."""
 
     steps: set[int]
     names: set[str] = field(default_factory=set)  # The packages that the steps are about.
@@ -51,7 +51,7 @@ class Survey:
         return self._digests[path]
 
     def untouched_before(self, numbers: Iterable[int]) -> Iterator[int]:
-        """Of these steps, in their order, those whose path no earlier one is at, above or below."""
+        """Pick, in order, the steps whose path no earlier one is at, above or below."""
         touched: set[Path] = set()
         above: set[Path] = set()
         for number in numbers:
@@ -86,7 +86,7 @@ class Survey:
 
     @cached_property
     def later(self) -> list[Distribution]:
-        """Those installed since, by anyone."""
+        """List the packages that anyone has installed since the change."""
         pending = {self.paths[n] for n in self.records if n not in self.begun and self._is_intact(n)}
         moved = {self.paths[n] for n in self.records}
         return [
@@ -106,7 +106,7 @@ class Survey:
         return {found.name: found for found in reversed(ordered)}
 
     def _spelt(self, path: Path) -> set[Path]:
-        """0.1.0 wrote down where a linked site-packages leads."""
+        """Give both spellings of a path, since 0.1.0 wrote down where a linked site-packages leads."""
         return {path, Path(os.path.realpath(path.parent), path.name)}
 
     def _is_intact(self, number: int) -> bool:
@@ -131,7 +131,7 @@ class Survey:
 
     @cached_property
     def parts(self) -> list[Part]:
-        """Those of which some step was begun."""
+        """List the parts of which some step was begun."""
         part_of = {number: Part({number}) for number in self.steps}
         names = {found.name for found in self.records.values()}
         concerned = [*self.records.values(), *(f for f in self.installed if f.name in names or f in self.later)]

@@ -69,7 +69,7 @@ def share_bytecode(environment: Environment, placed: Iterable[Path] = ()) -> Non
 
 
 def announces(path: Path) -> bool:
-    """Such a file leaves first and arrives last, so that at no moment does it stand for code that is not there."""
+    """Tell whether a file stands for code, so that it must leave first and arrive last."""
     return path.name.endswith((*RECORD_ENDINGS, ".pth"))
 
 
@@ -87,7 +87,7 @@ class Transaction:
         return self.folder / "kept" / str(number)
 
     def apply(self, actions: Sequence[Action]) -> None:
-        """Stage them all, move them all, then test each. If that raises, the caller reverts."""
+        """Stage all actions, move them all, then test each. If that raises, the caller reverts."""
         discard(self._stage)
         staged = []
         for number, action in enumerate(actions):

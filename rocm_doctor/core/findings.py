@@ -81,7 +81,7 @@ class Edit(msgspec.Struct, frozen=True):
 
 
 class Fix(msgspec.Struct, frozen=True):
-    """`commands` are for the user to copy. `actions` are for the executor; a manual fix has none.
+    """A repair: `commands` for the user to copy, and `actions` for the executor, of which a manual fix has none.
 
     `edits` are for `fix FILE`, which makes all of them or none.
     """
@@ -182,5 +182,5 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def problems(self) -> tuple[Finding, ...]:
-        """What calls for a repair. The absence of a GPU does not: the packages are mended and tested without one."""
+        """List what calls for a repair. The absence of a GPU does not: packages are mended and tested without one."""
         return tuple(finding for finding in self.findings if finding.severity != "info" and finding.id != "no-amd-gpu")

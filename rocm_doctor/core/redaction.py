@@ -52,7 +52,7 @@ def _names() -> list[tuple[str, str]]:
 
 
 def redact(text: str) -> str:
-    """Paths come out as `~/…` and `…/$USER/…`, so a redacted command still runs for its owner."""
+    """Hide names and secrets. Paths become `~/…` and `…/$USER/…`, so that a command still runs for its owner."""
     if "/" in text or "@" in text or "\\" in text:
         for pattern, replacement in _names():
             text = re.sub(pattern, replacement, text)
@@ -61,7 +61,7 @@ def redact(text: str) -> str:
 
 
 def redact_command(text: str) -> str:
-    """For a command that its reader is to run: only what the shell puts back is taken out, and secrets."""
+    """Redact a command that its reader is to run: only secrets go, and what the shell puts back."""
     for pattern, replacement in _names():
         text = text if replacement == "HOST" else re.sub(pattern, replacement, text)
     return hide_secrets(text)

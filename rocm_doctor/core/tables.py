@@ -22,7 +22,7 @@ class Fact(Row, frozen=True, kw_only=True):
 
     @property
     def proven(self) -> bool:
-        """Only a proven fact may raise an error."""
+        """Tell whether the fact is proven, without which it may raise no error."""
         return self.evidence in ("measured", "primary")
 
 
@@ -107,7 +107,7 @@ class Companions(Fact, frozen=True, kw_only=True):
 
 
 class TorchFloor(Fact, frozen=True, kw_only=True):
-    """From its release `since` on, a package runs with `torch` or any later one, and with no earlier one."""
+    """A package's oldest torch: from its release `since` on, it runs with `torch` or any later one."""
 
     since: str
     torch: str
@@ -271,7 +271,7 @@ class Build(msgspec.Struct, frozen=True):
 
     @property
     def targets(self) -> frozenset[str]:
-        """What it can have kernels for; empty when that is not known. Known issues come on top."""
+        """Name the targets that it can have kernels for, or none if that is not known. Known issues come on top."""
         added = self.channel.targets_since.items()
         own = (targets for since, targets in added if numbers(self.torch) >= numbers(since))
         return frozenset(self.wheel.targets).union(*own)

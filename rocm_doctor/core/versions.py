@@ -24,7 +24,7 @@ def dotted(parts: Numbers) -> str:
 
 
 def series(text: str | None) -> str:
-    """Major and minor: `7.2` of `7.2.53211-abc`."""
+    """Return the major and minor version: `7.2` of `7.2.53211-abc`."""
     return dotted(numbers(text)[:2])
 
 
@@ -39,14 +39,14 @@ def rocm_tag(version: str) -> str:
 
 
 def nightly_date(version: str) -> int:
-    """20260609 of pytorch.org's `2.13.0.dev20260609` and of AMD's `+rocm7.14.0a20260609`; 0 for a release."""
+    """Return 20260609 of pytorch.org's `2.13.0.dev20260609` and of AMD's `+rocm7.14.0a20260609`; 0 for a release."""
     found = re.search(r"(?:\.dev|[0-9]a)(20[0-9]{6})", version)
     return int(found[1]) if found else 0
 
 
 @lru_cache(maxsize=4096)
 def satisfies(version: str, specifier: str | SpecifierSet) -> bool | None:
-    """None when the version is not PEP 440. A pre-release counts as its release: images ship `2.6.0a0+git…`."""
+    """Test a version, or give None if it is not PEP 440. A pre-release counts as its release, as images ship them."""
     try:
         parsed = Version(version)
     except (InvalidVersion, ValueError):

@@ -42,7 +42,7 @@ def correct(
     here: bool,
     mirrors: GivenMirrors | None = None,
 ) -> Correction:
-    """One correction may uncover the next. One that breaks a file, or changes another setting, is withdrawn."""
+    """Correct the files, in rounds. A correction that breaks a file, or changes another setting, is withdrawn."""
     files, made, withdrawn = SavedFiles(), list[Finding](), set[Finding]()
     job = read_job(paths, case.tables, files, here=here)
     job.mirrors = mirrors or job.mirrors
@@ -104,7 +104,7 @@ def _edits(finding: Finding) -> tuple[Edit, ...]:
 
 
 def _apart(findings: Iterable[Finding]) -> list[Finding]:
-    """Those whose edits do not touch. The others are found again in the next round."""
+    """Pick findings whose edits do not touch. The others are found again in the next round."""
     taken: dict[tuple[str, int | None], list[Edit]] = {}
     batch = []
     for finding in findings:

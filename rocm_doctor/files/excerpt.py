@@ -38,7 +38,7 @@ class Unit:
 
     @cached_property
     def words(self) -> Counter[str]:
-        """How often each name occurs outside lines of comment, other than as an option."""
+        """Count how often each name occurs outside lines of comment, other than as an option."""
         return Counter(re.findall(r"(?<!\w)(?<!--)\w+", re.sub(r"(?m)^[ \t]*#.*", "", self.text)))
 
     @cached_property
@@ -58,7 +58,7 @@ class Unit:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Its methods take offsets in `text`."""
+    """A piece of a file in one language. Its methods take offsets in `text`."""
 
     unit: Unit
     lines: list[str]
@@ -73,7 +73,7 @@ class Excerpt:
 
     @cached_property
     def ascii(self) -> str:
-        """For parsers that count bytes."""
+        """Return the text with one byte for each character, for parsers that count bytes."""
         return re.sub("[^\x01-\x7f]", "_", self.text)
 
     @cached_property
@@ -103,7 +103,7 @@ class Excerpt:
         return replace(self, lines=self.lines[start:end], starts=self.starts[start:end])
 
     def trimmed(self, margin: Callable[[str], int | None]) -> "Excerpt":
-        """Without so many characters at the start of each line, or with None without the line."""
+        """Drop so many characters at the start of each line, or with None the whole line."""
         kept = [
             (line[cut:].rstrip(), start + min(cut, len(line)) * self.spelt_out)
             for line, start in zip(self.lines, self.starts, strict=True)
@@ -137,7 +137,7 @@ class Excerpt:
         )
 
     def place(self, start: int, end: int | None = None, syntax: Syntax = "plain") -> Place:
-        """With `end`, it has a value."""
+        """Return the place at `start`. With `end`, it has a value."""
         unit, row = self.unit, self._unit_row(start)
         line = unit.text[unit.starts[row] : min(unit.line_start(row + 1), unit.starts[row] + 400)].rstrip()
         value = None if end is None else self.spot(start, end, syntax)

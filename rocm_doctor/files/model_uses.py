@@ -11,7 +11,7 @@ _OFF = ("false", "none", "no", "", "0")
 
 
 def settings_of(callee: str, entries: Iterable[Entry]) -> list[Setting]:
-    """Of two with one name, the later counts."""
+    """Turn entries into settings. Of two with one name, the later counts."""
     unique = {entry[0]: entry for entry in entries}
     siblings = {name: value for name, value, _place in unique.values()}
     return [Setting(callee, name, value, at._replace(setting=name), siblings) for name, value, at in unique.values()]
@@ -27,7 +27,7 @@ def typed(text: str) -> object:
 
 
 def model_use(framework: str, settings: Iterable[Setting], method: str | None = None) -> ModelUse | None:
-    """None when the model is not named. `method` is for a script, where no setting states it."""
+    """Describe the use of the model, or None if none is named. `method` is for a script, where no setting says."""
     common, own = frameworks()["python"], frameworks()[framework]
     fields = {key: name for keys in (common.keys, own.keys) for name, spellings in keys.items() for key in spellings}
     stated: dict[str, Setting] = {}

@@ -17,7 +17,7 @@ _OTHER_PLATFORM = re.compile(r"(?<![a-z])(cuda|cu\d+|nvidia|npu|ascend|xpu|cpu|m
 
 
 def project_files(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Those to read, and those for other hardware in a project that has files for AMD's."""
+    """List the files to read, and those for other hardware in a project that has files for AMD's."""
     paths = list(_walk(folder))
     if len(paths) > MOST_FILES:
         raise _too_many(folder)

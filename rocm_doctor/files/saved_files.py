@@ -40,7 +40,7 @@ class SavedFiles:
     _names: dict[str, str] = field(default_factory=dict)
 
     def name(self, path: Path) -> str:
-        """One for each file, however it is reached."""
+        """Return the one name of a file, however it is reached."""
         return self._names.setdefault(
             os.path.realpath(path), os.path.normpath(path) if ".." in path.parts else str(path)
         )

@@ -31,7 +31,7 @@ class Word(NamedTuple):
 
 
 def _has_one_reader(name: str, assignment: Place, unit: Unit) -> bool:
-    """Any program may read a variable that is exported, and any file one that is set in another."""
+    """Tell whether only one place reads a variable. Any program may read one that is exported, or set elsewhere."""
     if not assignment.value or (assignment.value.file, assignment.value.cell) != (unit.file, unit.cell):
         return False
     return unit.words[name] <= 2 and not _EXPORTS.search(assignment.text) and not unit.passes_variables_on
@@ -39,7 +39,7 @@ def _has_one_reader(name: str, assignment: Place, unit: Unit) -> bool:
 
 @dataclass
 class Shared:
-    """By all the files of a job."""
+    """What all the files of a job share."""
 
     job: WrittenJob
     files: SavedFiles
@@ -66,7 +66,7 @@ class Scope:
         return self.shared.job
 
     def enter(self, base: Base, image: Image | None = None, *, described: bool | None = None) -> Setup:
-        """What follows acts on another environment."""
+        """Have what follows act on another environment."""
         self.setup = Setup(self.setup.file, base, self.setup.described if described is None else described, image)
         self.job.setups.append(self.setup)
         self.environments, self.active, self.outer = {}, "", None
@@ -76,7 +76,7 @@ class Scope:
         return self.enter(known_image(image.name).base, image)
 
     def apart(self) -> "Scope":
-        """For a child process, which changes nothing here."""
+        """Copy the scope for a child process, which changes nothing here."""
         return replace(self, variables=dict(self.variables), folders=list(self.folders))
 
     def may_install(self, place: Place) -> None:
@@ -97,7 +97,7 @@ class Scope:
         return text if len(text) <= LONGEST_VALUE else UNKNOWN
 
     def word(self, written: str, place: Place, unit: Unit) -> Word:
-        """One that is just a variable has its value where that is set, unless something else may read it too."""
+        """Read a word. One that is just a variable has its value where that is set, unless others may read it too."""
         lone = re.fullmatch(r"\$\{?(\w+)\}?", written)
         variable = self.variables.get(lone[1]) if lone else None
         if lone and variable and _has_one_reader(lone[1], variable.place, unit):

@@ -40,7 +40,7 @@ def table() -> dict[str, CureRow]:
 
 
 def candidates(failed: TrialRequest, env: Mapping[str, str], sound_head: int) -> Iterator[Cure]:
-    """`sound_head` is the largest size of attention head that may stay as it is."""
+    """List the cures to try. `sound_head` is the largest size of attention head that may stay as it is."""
     for group in ([name for name in env if name.startswith(OVERRIDE)], *TUNING):
         if found := {name: env[name] for name in group if name in env}:
             setting = "unset " + " ".join(found)

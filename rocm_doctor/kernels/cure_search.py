@@ -22,7 +22,7 @@ WORTHWHILE = 1.3  # Timings of one kernel differ by less than this from run to r
 
 
 class Cured(NamedTuple):
-    """`before` and `after` are the trials that it cured."""
+    """A cure that worked. `before` and `after` are the trials that it cured."""
 
     cure: Cure | None  # None: only another precision helps, which no hook can choose for a script.
     before: tuple[Trial, ...]
@@ -34,7 +34,7 @@ class Cured(NamedTuple):
 
     @property
     def cost(self) -> float | None:
-        """Their time with it, over their time without. None where they never finished without."""
+        """Divide the trials' time with the cure by their time without, or give None if they never finished without."""
         pairs = zip(self.before, self.after, strict=True)
         timed = [(old.kernel_seconds, new.kernel_seconds) for old, new in pairs if old.kernel_seconds]
         return sum(new or 0 for _old, new in timed) / sum(old for old, _new in timed) if timed else None
@@ -78,7 +78,7 @@ class Search:
         return found
 
     def speed_up(self, unfused: Sequence[TrialRequest]) -> None:
-        """Attention that is right, but runs on the math kernel."""
+        """Search for a faster kernel for attention that is right, but runs on the math kernel."""
         before = tuple(self.trials[request.id] for request in unfused)
         for cure in self._candidates(unfused[0]):
             if not any(name.startswith(CHOOSE_ATTENTION) for name in cure.new):
@@ -96,7 +96,7 @@ class Search:
         return self.runner.run(requests, [*self.cures, *more], seed, until_failure=stop).trials
 
     def _reproducing(self, failed: Sequence[TrialRequest]) -> list[TrialRequest] | None:
-        """Trials whose last one fails again. Otherwise a fault that comes and goes would seem cured by anything."""
+        """Find trials whose last one fails again. A fault that comes and goes would seem cured by anything."""
         earlier = [r for r in self.requests[: self.requests.index(failed[0])] if not self.trials[r.id].failed]
         for leading in ([], earlier):  # Some faults need what earlier work left in memory.
             probe = [*leading, *failed]

@@ -33,7 +33,7 @@ from rocm_doctor.rules.runs.trial_rules import describe
 
 
 class NothingToTry(DoctorError):
-    """`heal` goes on to the smoke run, which meets the same obstacle or removes it."""
+    """No trial can be made. `heal` goes on to the smoke run, which meets the same obstacle or removes it."""
 
 
 class UnknownShapes(NothingToTry, InputError):
@@ -69,7 +69,7 @@ def _judged_model(case: Case) -> tuple[str, Architecture]:
 
 
 def _gpus(case: Case, options: KernelOptions, runner: TrialRunner) -> list[list[str]]:
-    """By kind. None at all means the CPU."""
+    """Group the GPUs by kind. None at all means the CPU."""
     listing = [TrialRequest("devices", "torch")] * (options.device != "cpu")
     live: Live = runner.run([TrialRequest("import", "torch"), *listing], until_failure=True)
     if live.trials[-1].failed:

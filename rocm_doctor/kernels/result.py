@@ -93,7 +93,7 @@ class KernelResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def unfused_attention(requests: tuple[TrialRequest, ...], search: Search, standing: list[Cure]) -> list[TrialRequest]:
-    """Long sequences, where it matters, unless a cure asks for the math kernel."""
+    """List the attention that runs unfused on long sequences, unless a cure asks for the math kernel."""
     if any("attention" in cure.kinds for cure in (*standing, *search.cures)):
         return []
     long = [r for r in requests if r.kind == "attention" and r.shape["length"] == LONG]
@@ -167,7 +167,7 @@ def _speed_findings(plan: KernelPlan, search: Search, unfused: list[TrialRequest
 def kernel_result(
     case: Case, plan: KernelPlan, trials: tuple[Trial, ...], search: Search, unfused: list[TrialRequest], command: str
 ) -> KernelResult:
-    """`command` is the one that would apply the cures."""
+    """Judge the trials and the search. `command` is the one that would apply the cures."""
     faults = (finding for ruling in run_rules(TRIAL_RULES, trials) for finding in ruling.findings)
     advised = [replace(finding, fix=_advice(finding, case, plan, search, command)) for finding in faults]
     return KernelResult(

@@ -53,7 +53,7 @@ def run_in_page(ipython: Any, command: str, variables: Mapping[str, str], stdin:
 
 
 class _Relay:
-    """Carries a child's output and requests to the page."""
+    """A relay that carries a child's output and requests to the page."""
 
     def __init__(self, ipython: Any, child: subprocess.Popen[bytes], screen: int, channel: socket.socket) -> None:
         self._ipython, self._child, self._screen, self._channel = ipython, child, screen, channel

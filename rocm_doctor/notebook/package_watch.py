@@ -100,7 +100,7 @@ def _changed_before_we_looked(name: str, module: object, installed: Installed) -
 
 
 class PackageWatch:
-    """Also a finder that finds nothing, so that it knows whether an import came before or after a change in a cell."""
+    """A watch on the packages, and a finder that finds nothing, to know whether an import or a change came first."""
 
     def __init__(self) -> None:
         self.folders = _site_folders()

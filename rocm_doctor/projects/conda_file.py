@@ -121,7 +121,7 @@ def _with_pip_lines(lines: Lines, items: list[Any], moved: list[tuple[str, str]]
 
 
 def _with_variables(lines: Lines, pair: tuple[Any, Any], pins: Pins) -> None:
-    """conda sets these when the environment is activated."""
+    """Add the variables, which conda sets when the environment is activated."""
     present = {key.value: (key, value) for key, value in _children(pair, "mapping")}
     margin = " " * (next(iter(present.values()))[0].start_mark.column if present else pair[0].start_mark.column + 2)
     left = set(present)

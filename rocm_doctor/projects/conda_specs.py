@@ -28,7 +28,7 @@ def from_conda(spec: str) -> Requirement | None:
 
 
 def _specifier(text: str) -> SpecifierSet:
-    """`=4.57` means any 4.57, unless a build follows. Alternatives have no counterpart, so they allow anything."""
+    """Translate a conda version. `=4.57` means any 4.57, unless a build follows; alternatives allow anything."""
     if text.startswith("["):
         text = found[2] if (found := re.search(r"""version=(['"]?)(.+?)\1[,\]]""", text)) else ""
     text = re.sub(r"(?<=[=<>,~])\s+|\s+(?=,)", "", text.strip())

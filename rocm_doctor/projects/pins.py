@@ -19,7 +19,7 @@ SECRET_MIRROR = "MIRROR_URL"
 
 @dataclass(frozen=True, kw_only=True)
 class Pins:
-    """Requirements come without markers. The merge adds those, and leaves the secrets of URLs out."""
+    """The pins to merge into a file. The merge adds their markers, and leaves the secrets of URLs out."""
 
     family: tuple[str, ...] = ()  # Of torch's family, from `index`.
     brings: tuple[str, ...] = ()  # Further names that those may need from `index`, where no resolution has told.

@@ -75,7 +75,7 @@ def merge_for_uv(document: Any, pins: Pins) -> None:
 
 
 def _merge_into_extra(document: Any, pins: Pins, extra: str, arrays: list[Any]) -> None:
-    """The other extras keep their own torch, and exclude this one."""
+    """Merge the pins into one extra. The other extras keep their own torch, and exclude this one."""
     libraries = Pins(libraries=pins.libraries, versions=pins.versions, drop=pins.drop)
     for revision, array in zip(revise(libraries, list(map(texts_of, arrays))), arrays, strict=True):
         apply(revision, array)
@@ -91,7 +91,7 @@ def _merge_into_extra(document: Any, pins: Pins, extra: str, arrays: list[Any]) 
 
 
 def _revise_limits(document: Any, pins: Pins) -> None:
-    """Constraints, overrides and exclusions would win over the pins."""
+    """Revise the constraints, overrides and exclusions that would win over the pins."""
     uv = found_at(document, "tool", "uv")
     # uv gives a source only to a name that the project mentions. A constraint with a bound does, and installs nothing.
     brought = [f"{name}>=0" for name in pins.brings if pins.index and name not in pins.for_rocm]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class AppliedFix(msgspec.Struct, frozen=True):
-    """`not-tried`: nothing was imported, as --static asks. `blocked`: another fault keeps an import from working.
+    """A fix's result. `not-tried`: --static forbade importing. `blocked`: another fault stops the import.
 
     `not-kept`: the project's next sync would undo it.
     """
@@ -50,7 +50,7 @@ def reason_to_roll_back(plan: Plan, before: Report, after: Report) -> str | None
 
 
 class Repair:
-    """`diagnosis` is always that of the environment as it stands."""
+    """A repair in progress. `diagnosis` is always that of the environment as it stands."""
 
     def __init__(self, request: Request, diagnosis: Diagnosis, change: Transaction, uv: Uv) -> None:
         self.request, self.diagnosis, self.change, self.uv = request, diagnosis, change, uv
@@ -92,7 +92,7 @@ class Repair:
         self.failures += [FailedFix(name, str(error)) for name in dict.fromkeys(ids)]
 
     def _apply_or_split(self, plan: Plan) -> None:
-        """Fixes that fail together are tried one by one, each within the consent that was given."""
+        """Apply a plan. Fixes that fail together are tried one by one, each within the consent that was given."""
         try:
             self._apply(plan)
         except DoctorError as error:
@@ -147,7 +147,7 @@ class Repair:
         return diagnosis, after
 
     def edit_project(self, plan: Plan, edit: "ProjectEdit") -> None:
-        """If this fails, the project is as it was, and the packages stay repaired."""
+        """Edit the project. If that fails, the project is as it was, and the packages stay repaired."""
         from rocm_doctor.repair.project.action import project_action
 
         journal, mark, case = self.change.journal, self.change.journal.started, self.diagnosis.case

@@ -26,7 +26,7 @@ class CopyFate(msgspec.Struct, frozen=True):
 
 
 def hidden_copies_for(packages: Sequence[Package], changes: Sequence[PackageChange]) -> list[Package]:
-    """Those that are the very version that a change asks for, and can be uncovered in place of a download."""
+    """Find hidden copies of the very version that a change asks for, to uncover in place of a download."""
     asked = {c.name: canonicalize_version(c.new) for c in changes if c.new and c.new != c.old}
     fitting = {
         copy.name: copy
@@ -39,7 +39,7 @@ def hidden_copies_for(packages: Sequence[Package], changes: Sequence[PackageChan
 def fates_of(
     packages: Sequence[Package], changes: Sequence[PackageChange], used: Collection[Package]
 ) -> tuple[CopyFate, ...]:
-    """`used` are copies to put into effect. Every other new version goes into the environment's own folder."""
+    """Work out what happens to each copy. `used` are put into effect; other new versions go into our folder."""
     cleared = [copy for wanted in used for copy in in_the_way(packages, wanted)]
     fates: dict[Package, Fate] = {}
     for change in changes:
@@ -66,7 +66,7 @@ def fates_of(
 
 
 def _copies_for(packages: Sequence[Package], change: PackageChange) -> Iterator[Package]:
-    """Those of its name, and those in other folders that are imported as the module that arrives."""
+    """List the copies of a change's package, and those elsewhere that import as the module that arrives."""
     module = usual_module(change.name) if change.new else None
     return (p for p in packages if p.name == change.name or (p.module == module and p.layer != "own"))
 
@@ -85,7 +85,7 @@ def with_edits(found: CopyFate) -> CopyFate:
 def changes_of(
     packages: Sequence[Package], fates: Sequence[CopyFate], known: Sequence[PackageChange]
 ) -> Iterator[PackageChange]:
-    """What else Python will find changed, once these copies are gone."""
+    """List what else Python will find changed, once these copies are gone."""
     gone = {found.copy for found in fates if found.fate in ("removed", "off-path")}
     before, after = in_effect(packages), in_effect([copy for copy in packages if copy not in gone])
     for name in before.keys() - {change.name for change in known}:

@@ -59,7 +59,7 @@ def _constraints(tables: Tables, held: Mapping[str, str], installed: set[str]) -
 
 
 def constraints_after(case: Case, changes: Sequence[PackageChange]) -> list[str] | None:
-    """What a guard must hold once these packages have moved; None if it stays as it is."""
+    """Return what a guard must hold once these packages have moved, or None if it stays as it is."""
     if case.snapshot.workspace.guard is None or not any(in_family(change.name) for change in changes):
         return None
     moved = {change.name: change.new for change in changes if in_family(change.name)}
@@ -80,7 +80,7 @@ def switching(diagnosis: Diagnosis, on: bool) -> SetStartup:
 
 
 def _failure(environment: Environment) -> str | None:
-    """Only uv in a shell that was activated earlier is beyond our reach."""
+    """Say where the guard does not hold. Only uv in a shell that was activated earlier is beyond our reach."""
     through = [
         trial.how for trial in try_guard(environment) if not trial.held and trial.id in ("pip", "uv-from-python")
     ]
@@ -88,7 +88,7 @@ def _failure(environment: Environment) -> str | None:
 
 
 def forgetting_the_guard(environment: Environment) -> tuple[str, ...]:
-    """What the calling shell must run once the guard is gone: uv fails on a file of constraints that is missing."""
+    """List what the calling shell must run once the guard is gone: uv fails on missing constraints."""
     url, named = environment.guard_file.as_uri(), os.environ.get(UV_CONSTRAINT, "").split()
     rest = " ".join(other for other in named if other != url)
     return tuple(shell_commands({UV_CONSTRAINT: rest or None})) if url in named else ()

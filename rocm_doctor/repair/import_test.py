@@ -28,7 +28,7 @@ Imports = Mapping[str, Trial]  # By package.
 
 
 def packages_of(findings: Iterable[Finding]) -> set[str]:
-    """Those that their fixes name."""
+    """Collect the packages that the findings' fixes name."""
     return {name for finding in findings if finding.fix for name in finding.fix.changes}
 
 
@@ -47,7 +47,7 @@ class ImportTest:
         return cls(frozenset(needed), frozenset(() if foreseen else moved | users))
 
     def run(self, case: Case, cancel: threading.Event | None) -> Imports:
-        """What the live probes have just imported is not imported again."""
+        """Import the packages, except those that the live probes have just imported."""
         environment, subjects = Environment(case.snapshot.python), {}
         for name in sorted(
             (self.needed | self.bystanders) & case.packages.keys(), key=lambda n: (n not in self.needed, n)
@@ -86,7 +86,7 @@ def still_failing(imports: Imports, names: Iterable[str]) -> str | None:
 
 
 def _needs(case: Case, name: str) -> set[str]:
-    """Installed or not. transformers names torch only in an extra."""
+    """Collect what a package needs, installed or not. transformers names torch only in an extra."""
     installed = closure(case, [name])
     direct = {needed.name for other in installed for needed in case.requirements_of(case.packages[other])}
     return installed | direct | ({"torch"} if "transformers" in installed else set())

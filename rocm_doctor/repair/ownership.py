@@ -79,7 +79,7 @@ def _against_removal(environment: Environment, copy: Package, replaced: bool) ->
 
 
 def sdk_obstacles(changes: Iterable[PackageChange]) -> Iterator[Obstacle]:
-    """Other programs of an image may be built on its SDK."""
+    """List the obstacles to changing an image's SDK, on which its other programs may be built."""
     lost = [c for c in changes if is_sdk(c.name) and c.old and numbers(c.new) < numbers(c.old)]
     if lost:
         message = _("This removes or downgrades the ROCm SDK {version}: {names}.")

@@ -23,7 +23,7 @@ class PlannedFix(msgspec.Struct, frozen=True):
 
 
 class FailedFix(msgspec.Struct, frozen=True):
-    """Rolled back, or never begun."""
+    """A fix that was rolled back, or never begun."""
 
     id: str
     reason: str

@@ -29,7 +29,7 @@ from rocm_doctor.wheels.resolving.uv import Lacking, Unsolvable, Uv
 def make_plan(
     uv: Uv, diagnosis: Diagnosis, ids: Collection[str] | None = None, consented: Collection[str] = ()
 ) -> Plan:
-    """For the findings `ids`, or all but notes. A fix with an obstacle is withheld unless its id is `consented`."""
+    """Plan the fixes of `ids`, or of all but notes. One with an obstacle is withheld unless it is `consented`."""
     case = diagnosis.case
     findings = [found for found in diagnosis.report.findings if found.fix and found.fix.actions]
     findings = [found for found in findings if KeepInProject() not in actions_of([found])]  # That has its own plan.
@@ -121,7 +121,7 @@ def _planned(finding: Finding, obstacles: tuple[Obstacle, ...]) -> PlannedFix:
 
 
 def _known_obstacles(uv: Uv, finding: Finding) -> tuple[Obstacle, ...]:
-    """Those that show without a resolution, and so before any download."""
+    """List the obstacles that show without a resolution, and so before any download."""
     installs = not all(isinstance(action, Remove | UseCopy) for action in actions_of([finding]))
     if installs and not (uv.for_snapshot or uv.environment.is_writable):
         return (no_rights(uv.environment.site),)
@@ -133,7 +133,7 @@ def _known_obstacles(uv: Uv, finding: Finding) -> tuple[Obstacle, ...]:
 def _apportion(
     uv: Uv, case: Case, findings: Sequence[Finding], obstacles: tuple[Obstacle, ...]
 ) -> Mapping[Finding, tuple[Obstacle, ...]]:
-    """Which fix causes which obstacle. One that none causes alone is laid to all that touch packages."""
+    """Map each fix to its obstacles. One that no fix causes alone is laid to all that touch packages."""
     if len(findings) == 1:
         return {findings[0]: obstacles}
     alone: dict[Finding, tuple[Obstacle, ...]] = dict.fromkeys(findings, ())

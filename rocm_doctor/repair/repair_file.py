@@ -61,7 +61,7 @@ def _image(case: Case) -> dict[str, str]:
 
 
 def gather(case: Case) -> tuple[SavedRepair, list[str]]:
-    """Also the packages that are left out, since something else has changed them since."""
+    """Gather the standing repair, and the packages left out because something else has changed them since."""
     environment = Environment(case.snapshot.python)
     if Store.of(environment).unfinished is not None:
         raise DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))
@@ -148,7 +148,7 @@ def require_same_image(saved: SavedRepair, case: Case) -> None:
 
 
 def changes_left(saved: SavedRepair, case: Case) -> tuple[PackageChange, ...]:
-    """What was only reinstalled is so again whenever anything else is left to do: its files were at fault."""
+    """List the changes still to make. While any is left, those that only reinstalled count: files were at fault."""
     now = {name: package.version for name, package in case.packages.items()}
     changes = [PackageChange(name, now.get(name), new) for name, (_old, new) in saved.packages.items()]
     moving = [change for change in changes if not _same(change.old, change.new)]

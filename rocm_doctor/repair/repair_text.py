@@ -103,7 +103,7 @@ def side_environment(diagnosis: Diagnosis) -> str:
 
 
 def withheld_lines(withheld: Iterable[PlannedFix], diagnosis: Diagnosis, options: Sequence[str] = ()) -> Iterator[Line]:
-    """`options` are words of the command line that the suggested commands need too."""
+    """Show the withheld fixes. `options` are words of the command line that the suggested commands need too."""
     case = diagnosis.case
     system = ["--allow-system"] if Environment(case.snapshot.python).is_system else []
     mirrors = command_without_secrets(options)[0]
@@ -128,7 +128,7 @@ def withheld_lines(withheld: Iterable[PlannedFix], diagnosis: Diagnosis, options
 
 
 def variable_lines(variables: Variables) -> Iterator[Line]:
-    """For variables that the calling shell does not have yet."""
+    """Show how to set the variables that the calling shell does not have yet."""
     if not variables:
         return
     yield from paragraph(_("Every Python of this environment now starts with these. For other programs in this shell:"))

@@ -69,7 +69,7 @@ def _plain_records(stream: TextIO, header: _Header) -> Iterator[tuple[int, list[
 
 
 def _tabs_are_quoted(stream: TextIO, header: _Header) -> bool:
-    """Spreadsheets and pandas quote the cells of a TSV. Other programs do not, and a quote is then part of the text."""
+    """Tell whether a TSV quotes its cells, as spreadsheets and pandas do. Otherwise a quote is part of the text."""
     ragged, stray, doubled, as_excel = False, False, '"' in header.text, True
     for _line, cells in _plain_records(stream, header):
         ragged |= cells != [""] and len(cells) != len(header.names)

@@ -37,7 +37,7 @@ class TrainingRow(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Unusable(Exception):
-    """Its argument is a key of UNUSABLE."""
+    """A row that cannot be used. The argument is a key of UNUSABLE."""
 
 
 def as_text(value: Any) -> str:

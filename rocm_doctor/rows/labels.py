@@ -14,7 +14,7 @@ ROWS_PER_ANSWER = 10
 
 
 def _plain(label: str) -> str:
-    """The same for all the ways of typing one label."""
+    """Reduce all the ways of typing one label to the same text."""
     return unicodedata.normalize("NFKC", label).casefold().strip().rstrip(".。") or label.strip()
 
 
@@ -61,7 +61,7 @@ def not_labels(labels: Sequence[str], rows: int) -> InputError:
 
 
 def answers_are_labels(answers: Counter[str]) -> bool:
-    """Tutorials write a classification as conversations. Its answers are then few, short and spelt in one way."""
+    """Tell whether conversations are a classification: their answers are few, short and spelt in one way."""
     few = 2 <= len(answers) <= min(MOST_LABELS, answers.total() // ROWS_PER_ANSWER)
     short = all(len(answer) <= LONGEST_LABEL and answer == answer.strip() for answer in answers)
     return few and short and len(set(map(_plain, answers))) == len(answers)

@@ -43,7 +43,7 @@ class _Reservoir:
 
 
 class Sample:
-    """Classes are counted by the answer as it was written. Those that are too long or too many for labels are ""."""
+    """A sample of the rows, with a count for each answer as written. Those too long or many for labels are ""."""
 
     def __init__(self, *, prefer_labels: bool) -> None:
         self.prefer_labels = prefer_labels

@@ -27,7 +27,7 @@ class Split(NamedTuple):
 
 
 def _identity(row: TrainingRow, labelled: bool) -> Hashable:
-    """Case and spacing make no new text. A free-form question may fairly come again with another answer."""
+    """Identify a row regardless of case and spacing. A free-form question may come again with another answer."""
     texts = (*(turn.content for turn in row.earlier), row.prompt, "" if labelled else row.completion)
     return tuple(" ".join(text.casefold().split()) for text in texts)
 
@@ -45,7 +45,7 @@ def _conflicts(alike: Mapping[Hashable, Sequence[Placed]]) -> list[str]:
 
 
 def split_sample(sample: Sample, names: Mapping[str, str], test_rows: int, seed: int) -> Split:
-    """`names` has the label of each answer, or nothing for free-form rows. Without a test file, a fifth is held out."""
+    """Split the sample; without a test file, a fifth is held out. `names` has each answer's label, if any."""
     labels, shuffler = tuple(dict.fromkeys(names.values())), random.Random(seed)
 
     def class_of(placed: Placed) -> str:
@@ -105,7 +105,7 @@ def _with_earlier_answers(train: list[Placed], test: list[Placed], labelled: boo
 
 
 def _held_out(alike: list[list[Placed]], class_of: Callable[[Placed], str], count: int) -> list[Placed]:
-    """One text of each class always stays, to be trained on."""
+    """Choose the rows to hold out. One text of each class always stays, to be trained on."""
     spared = {class_of(placed): id(rows) for rows in alike for placed in rows}.values()
     return in_proportion([rows[0] for rows in alike if id(rows) not in spared], class_of)[:count]
 

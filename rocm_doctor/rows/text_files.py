@@ -37,7 +37,7 @@ def _encoding_of(file: Path) -> str:
 
 
 def open_text(file: Path, encoding: str | None) -> TextIO:
-    """Line ends stay as they are, since inside a quoted cell they are part of its text."""
+    """Open a file of rows. Line ends stay as they are, since inside a quoted cell they are part of its text."""
     return file.open(encoding=encoding or _encoding_of(file), errors="surrogateescape", newline="")
 
 

@@ -102,7 +102,7 @@ def is_untouched(text: str) -> bool:
 
 
 def pins_of(pin: Pin, export: Export, *, whole: bool) -> Pins:
-    """With `whole`, every resolved version is pinned. Otherwise only a listed package that is out of step gets one."""
+    """Choose the pins: with `whole` every resolved version, otherwise only listed packages that are out of step."""
     exact = {name_of(text): text.partition("==")[2] for text in pin.libraries if pin.resolved}
     variables = {OVERRIDE: None, "HIP_VISIBLE_DEVICES": None} | pin.env if export.carries_variables() else {}
     return Pins(

@@ -77,7 +77,7 @@ class Pin(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def pin_stack(uv: Uv, case: Case, options: PinOptions) -> tuple[Pin, Resolution | None]:
-    """Around the case's torch if it has one, else around a new one. Offline there is no resolution."""
+    """Pin the stack around the case's torch if it has one, else around a new one. Offline, nothing is resolved."""
     profile = load_profile(options.profile)
     case = with_profile(case, profile, options.extras)
     companions = [name for name in COMPANIONS if name in map(name_of, case.goal.requirements)]

@@ -38,7 +38,7 @@ def load_profile(name: str) -> Profile:
 
 
 def with_profile(case: Case, profile: Profile, extras: Sequence[str]) -> Case:
-    """The same case, with everything that is to be installed as its goal's requirements."""
+    """Return the same case, with everything that is to be installed as its goal's requirements."""
     python = case.snapshot.python.version
     if numbers(python) < numbers(profile.python):
         message = _(

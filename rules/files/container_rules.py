@@ -22,13 +22,13 @@ def _is_for_rocm(container: Container) -> bool:
 
 
 def _can_be_converted(container: Container) -> bool:
-    """With an image that may be for CUDA, devices would only hide the fault."""
+    """Tell whether AMD's devices would mend a container. With an image for CUDA they would only hide the fault."""
     known = known_image(container.image.name) if container.image else None
     return not known or _is_for_rocm(container) or known.base == "empty" or bool(known.instead)
 
 
 def _judged(job: WrittenJob) -> list[Container]:
-    """Beside a container that has AMD's GPU, one for NVIDIA's is another choice."""
+    """Pick the containers to judge. Beside one that has AMD's GPU, one for NVIDIA's is another choice."""
     as_written = (job.uncorrected or job).containers
     offering = {c.place.location.file for c in as_written if "/dev/kfd" in c.devices and not c.nvidia}
     return [c for c in job.containers if _is_for_rocm(c) or (c.nvidia and c.place.location.file not in offering)]

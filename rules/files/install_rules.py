@@ -169,7 +169,7 @@ def _floor_of_newest_libraries(job: WrittenJob, case: Case) -> str | None:
 
 
 def _objection(url: str, wanted: Requirement, job: WrittenJob, case: Case, in_image: bool) -> tuple[str, bool] | None:
-    """And whether it is only about software. None also when the tables do not know the index or the version."""
+    """Say what is wrong with an index, and whether only software is; None if nothing is, or the tables do not know."""
     candidates = ranked_builds(case)
     families = case.tables.channels[PER_FAMILY].families
     if served := next((members for name, members in families.items() if f"/{name}/" in f"{url}/"), None):

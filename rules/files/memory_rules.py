@@ -36,7 +36,7 @@ class Saving(NamedTuple):
 
 
 def vram_bytes(use: ModelUse, *, at_least: bool = False) -> int:
-    """What is not stated counts at its least. `at_least`: rows may be short, and the trainer may split its loss."""
+    """Estimate the VRAM, with what is not stated at its least. `at_least`: short rows, and a split loss."""
     assert use.size
     length = use.length or SHORT_ROW
     return estimate(
@@ -137,7 +137,7 @@ def _smallest_change(use: ModelUse, memory: int, case: Case) -> tuple[Saving, ..
 
 
 def _savings(use: ModelUse, case: Case) -> Iterator[Saving]:
-    """From what changes the result least to what changes it most."""
+    """List the ways to save memory, from what changes the result least to what changes it most."""
     if use.method != "load" and use.checkpointing is False:
         yield Saving({"checkpointing": True}, _("gradient checkpointing"), _changed(use, "checkpointing"))
     batch = use.batch or 1

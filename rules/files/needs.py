@@ -86,7 +86,7 @@ def _loads_gemma4_processor(job: WrittenJob) -> bool:
 
 
 def main_use(job: WrittenJob) -> ModelUse | None:
-    """The first that is trained, or else the first that is loaded. One in a guide or a branch is only an example."""
+    """Pick the first model that is trained, or else loaded. One in a guide or a branch is only an example."""
     return min((u for u in job.uses if u.place.context == "sure"), key=lambda u: u.method == "load", default=None)
 
 
@@ -97,7 +97,7 @@ def model_goal(job: WrittenJob) -> GoalOfFiles:
 
 
 def whole_goal(job: WrittenJob) -> tuple[GoalOfFiles, list[str]]:
-    """With its packages; and a sentence for each thing of the files that is not taken as it stands."""
+    """Make the files' goal, with its packages, and a sentence for each thing that is not taken as it stands."""
     goal, requirements, notes = model_goal(job), dict[str, str](), dict[str, str]()
     needed = [Requirement(lack.package) for lack in lacks(job) if lack.place.context != "branch"]
     needed += [Requirement("torchvision")] * _loads_gemma4_processor(job)

@@ -112,7 +112,7 @@ def _on_the_mirror(mirrors: GivenMirrors) -> Callable[[Build], bool]:
 
 
 def _leaving_dependencies(command: InstallCommand) -> Edits:
-    """uv can upgrade the named packages alone, which is what pip's -U does."""
+    """Make the edits by which uv upgrades the named packages alone, as pip's -U does."""
     edits: Edits = ()
     for option in command.options:
         if option.name == "--upgrade" and command.tool == "uv" and option.place.tail:

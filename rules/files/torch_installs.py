@@ -77,7 +77,7 @@ _MAY_BE_ROCM = re.compile(rf"{ROCM_SOURCE.pattern}|^auto$|\$", re.IGNORECASE)  #
 
 
 def _gets_rocm_build(command: InstallCommand, wanted: Requirement, rocm: re.Pattern[str] = _MAY_BE_ROCM) -> bool:
-    """pip takes the highest version of all its indexes, which is PyPI's. uv takes the first index that has the name."""
+    """Tell whether ROCm's build wins: pip takes the highest version of any index, uv the first index with one."""
     if any(map(rocm.search, _sources(command, wanted))):
         return True
     exact = any(bound.operator == "==" for bound in wanted.specifier)
@@ -151,7 +151,7 @@ class _Walk:
         return None if self._unsure or command.opaque else "brings"
 
     def _conda_cause(self, command: InstallCommand, wanted: Requirement) -> Cause | None:
-        """conda does not see pip's torch, so it installs its own over that one."""
+        """Say why conda would install its own torch over pip's, which it does not see."""
         if CONDA_TORCH.fullmatch(wanted.name):
             return "conda"
         has_rocm = any(installs_rocm_torch(other) for other in self._setup.commands if other.tool == "conda")

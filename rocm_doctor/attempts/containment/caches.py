@@ -68,7 +68,7 @@ def _add(real: str, place: str) -> None:
 
 
 def keep_entries(written: Mapping[str, str], caches: Sequence[str], outputs: Sequence[str], trained_at: float) -> None:
-    """Of the files `written`, keep those that are entries of a cache, and none that the short training made.
+    """Keep the `written` files that are entries of a cache, and none that the short training made.
 
     Downloads and Triton's kernels are known by their paths, wherever the job keeps them, and appear atomically.
     Anything else must lie in one of the `caches`.

@@ -33,7 +33,7 @@ def hubs(env: Mapping[str, str]) -> list[str]:
 
 
 def treatment(method: str, url: str) -> Literal["forward", "drop", "refuse"]:
-    """What becomes of a request to a hub. One that is dropped seems to succeed."""
+    """Decide what becomes of a request to a hub. One that is dropped seems to succeed."""
     path = urlsplit(url).path
     if _DROPPED.search(path):
         return "drop"

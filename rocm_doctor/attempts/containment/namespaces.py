@@ -26,7 +26,7 @@ _SET_FLAGS, _UP, _NEW_ADDRESS, _LOCAL, _LABEL = 0x8914, 1, 20, 2, 3
 
 
 def _map_users(pid: int) -> None:
-    """Everyone stays who they are. Only root may map other users than itself."""
+    """Map each user to themselves. Only root may map other users than itself."""
     Path(f"/proc/{pid}/setgroups").write_text("deny")
     for name, own in (("uid_map", os.getuid()), ("gid_map", os.getgid())):
         ranges = (line.split() for line in Path(f"/proc/self/{name}").read_text().splitlines())

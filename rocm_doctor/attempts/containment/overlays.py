@@ -56,7 +56,7 @@ def _shared_folders(top: str, depth: int = 2) -> Iterator[str]:
 
 class OverlaidRoot:
     def __init__(self, layers: str, named: Sequence[str]) -> None:
-        """`named` are real paths that the job is likely to write under."""
+        """Prepare a root. `named` are real paths that the job is likely to write under."""
         self.layers, self.named, self.root = Path(layers), named, f"{layers}/root"
         self.options = ""
         self.mounts, self._numbers = _mount_points(), itertools.count()
@@ -103,7 +103,7 @@ class OverlaidRoot:
                 os.close(descriptor)
 
     def _prepare(self, real: str, upper: Path) -> None:
-        """Without privilege the kernel cannot copy another user's folder into a layer, so make those on the way."""
+        """Make the folders on the way, since without privilege the kernel cannot copy another user's into a layer."""
         _imitate(real, upper)
         for path in (*self.named, *(_shared_folders(real) if os.getuid() else ())):
             parts = Path(path).relative_to(real).parts if within(path, real) else ()
@@ -136,7 +136,7 @@ class OverlaidRoot:
                 self._cover(path)
 
     def _cover_each_entry(self, real: str) -> None:
-        """Without privilege, a folder that holds a mount cannot be the lower part of an overlay."""
+        """Cover a folder entry by entry: without privilege, one that holds a mount cannot be under an overlay."""
         _imitate(real, upper := self._new_layer(real) / "upper")
         mount(str(upper), self.root + real, flags=BIND)
         known = (path for path in (*self.named, *self.mounts) if path != real and within(path, real))

@@ -53,7 +53,7 @@ class Containment:
 
 
 def _disks() -> list[str]:
-    """Downloads wait in the layers, so the hub's disk comes first if it has more room and TMPDIR says nothing."""
+    """List the disks for the layers. The hub's comes first, for downloads, if it has more room and TMPDIR is unset."""
     temporary, hub = tempfile.gettempdir(), str(existing_parent(Path(hub_cache(os.environ, os.path.expanduser("~")))))
     disks = [temporary, hub] if os.stat(hub).st_dev != os.stat(temporary).st_dev else [temporary]
     if not os.environ.get("TMPDIR"):

@@ -64,7 +64,7 @@ class SetStartup:
         return self.trial_failure(environment)
 
     def paths(self, environment: Environment) -> list[Path]:
-        """What it would change."""
+        """List the files that this action would change."""
         return [*self._texts(environment), *([] if self._hook_is_current(environment) else [environment.site / HOOK])]
 
     def _startup(self, environment: Environment) -> Startup:
@@ -124,13 +124,13 @@ def _hook_files(startup: Startup) -> dict[str, str]:
 
 
 def _without_guard(block: re.Match[str]) -> str:
-    """0.1.0 wrote its variables into the activation script, the guard's among them."""
+    """Take the guard's variables out of the block that 0.1.0 wrote into an activation script."""
     others = "".join(line for line in block[2].splitlines(keepends=True) if UV_CONSTRAINT not in line)
     return block[1] + others + block[3] if others else ""
 
 
 def _pip_conf_without_guard(file: Path) -> str:
-    """0.1.0 named the constraints there by their full path, which breaks pip once the environment is moved."""
+    """Take out the full path by which 0.1.0 named the constraints, which breaks pip in a moved environment."""
     if GUARD_FILE not in read_text(file):
         return read_text(file)
     parser = read_pip_conf(file)

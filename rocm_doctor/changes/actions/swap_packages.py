@@ -50,7 +50,7 @@ class SwapPackages:
         return Moves(old, new, [Path(p.location).parents[2] for p in self.leaving if not _is_own(environment, p)])
 
     def failure(self, environment: Environment) -> str | None:
-        """Python must now import the very copy that was planned."""
+        """Say what is wrong, unless Python now imports the very copy that was planned."""
         packages, used = environment.packages(), {package.name: package for package in self.used}
         arrived = {change.name: change.new for change in self.changes if change.new}
         for name, version in (arrived | {name: package.version for name, package in used.items()}).items():
@@ -80,7 +80,7 @@ def _is_own(environment: Environment, package: Package) -> bool:
 
 
 def _placements(environment: Environment, stage: Path, leaving: Collection[Path]) -> Iterator[tuple[Path, Path]]:
-    """Destination and source for all that is staged. uv lays it out as a venv; the interpreter says where it goes."""
+    """Pair each staged path with its destination. uv lays out a venv; the interpreter says where things go."""
     sites = set(stage.glob("lib/*/*-packages")) | set(stage.glob("local/lib/*/*-packages"))
 
     def within_site(source: Path, destination: Path) -> Iterator[tuple[Path, Path]]:

@@ -49,7 +49,7 @@ class Spot(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Each edit is empty where the reader could not tell how to make it."""
+    """A place in a user's file. Each of its edits is empty where the reader could not tell how to make it."""
 
     location: Location
     text: str  # The line, as written.

@@ -39,25 +39,25 @@ class Case:
 
     @cached_property
     def reachable_gpus(self) -> tuple[Device, ...]:
-        """Those that the runtime enumerates, before any mask."""
+        """List the GPUs that the runtime enumerates, before any mask."""
         if self.snapshot.hardware == "declared" or self.snapshot.system.wsl:
             return self.gpus
         return tuple(gpu for gpu in self.gpus if gpu.facts.node is not None and gpu.facts.render_access == "ok")
 
     @cached_property
     def visible_gpus(self) -> tuple[Device, ...]:
-        """Those that torch sees, in its order."""
+        """List the GPUs that torch sees, in its order."""
         return visible(self.reachable_gpus, self.snapshot.env)
 
     @cached_property
     def real_cards(self) -> tuple[Device, ...]:
-        """Without the iGPU or the obsolete card that only drives a display beside a better one."""
+        """List the cards, without an iGPU or an obsolete card that only drives a display beside a better one."""
         capable = [gpu for gpu in self.gpus if gpu.gfx and not (gpu.known and gpu.known.support == "unsupported")]
         return tuple([gpu for gpu in capable if not gpu.integrated] or capable or self.gpus)
 
     @cached_property
     def training_gpus(self) -> tuple[Device, ...]:
-        """Those that the stack must suit: the real cards, less any that are masked unless all are."""
+        """List the GPUs that the stack must suit: the real cards, less any that are masked unless all are."""
         for pool in (self.visible_gpus, self.reachable_gpus):
             if found := tuple(gpu for gpu in pool if gpu in self.real_cards):
                 return found
@@ -65,7 +65,7 @@ class Case:
 
     @cached_property
     def driver_release(self) -> str | None:
-        """AMD's release number of the DKMS driver; None for the in-tree driver or an unknown module."""
+        """Return AMD's release number of the DKMS driver, or None for the in-tree driver or an unknown module."""
         parts = (self.snapshot.driver.version or "").split("-")[0].split(".")
         packed = parts[3] if len(parts) > 3 and parts[3].isascii() and parts[3].isdigit() else ""
         if len(packed) in (5, 8):  # 60403 is 6.4.3; 30300400 is 30.30.4.
@@ -106,7 +106,7 @@ class Case:
         return shell("rocm-doctor", *words, *(("--python", python.executable) if python.origin == "--python" else ()))
 
     def command(self, name: str, *words: str) -> str:
-        """The same, with those options for this goal and these GPUs that the command takes."""
+        """Spell a command of ours, with the options for this goal and these GPUs that it takes."""
         gpus = self.snapshot.gpus if self.snapshot.hardware == "declared" else ()
         declared = [f"{gpu.gfx}:{gpu.pool_bytes // GIB}" if gpu.pool_bytes else gpu.gfx or "" for gpu in gpus]
         given = self.goal.options | ({"--gpu": ",".join(declared)} if declared else {})
@@ -115,7 +115,7 @@ class Case:
 
     @cached_property
     def channel(self) -> str | None:
-        """Where the installed torch came from. Only pytorch.org tags its nightlies with a bare ROCm series."""
+        """Name where the installed torch came from. Only pytorch.org tags its nightlies with a bare ROCm series."""
         if self.build:
             return self.build.index.channel
         tag = local_tag(self.snapshot.torch.version) if self.snapshot.torch else ""
@@ -169,7 +169,7 @@ class Case:
         return bool(named or rocm.installs or rocm.hipcc or "rocm-sdk-core" in self.packages)
 
     def _has_or_will_get(self, needed: Requirement) -> bool:
-        """What is yet to be installed will be the newest, which an upper limit rules out."""
+        """Tell whether a requirement will be met. What is yet to be installed will be the newest, above any cap."""
         if package := self.packages.get(needed.name):
             return bool(satisfies(package.version, needed.specifier))
         unlimited = all(clause.operator in (">", ">=") for clause in needed.specifier)
@@ -186,7 +186,7 @@ class Case:
             return False
 
     def requirements_of(self, package: Package, mentioning: str = "") -> list[Requirement]:
-        """What it needs on this interpreter, extras aside, with canonical names."""
+        """List what a package needs on this interpreter, extras aside, with canonical names."""
         found = []
         for text in package.requires:
             if mentioning not in text.lower() or re.search(r"extra\s*==", text) or not (parsed := requirement(text)):

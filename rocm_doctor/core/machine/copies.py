@@ -14,7 +14,7 @@ STACK = (
 
 
 def in_effect(packages: Sequence[Package]) -> dict[str, Package]:
-    """The first copy of each name whose code is there."""
+    """Map each name to its first copy whose code is there."""
     return {package.name: package for package in reversed(packages) if package.is_there}
 
 
@@ -44,7 +44,7 @@ def can_be_uncovered(packages: Sequence[Package], copy: Package) -> bool:
 
 
 def along_with(packages: Sequence[Package], cleared: Iterable[Package]) -> list[Package]:
-    """These copies, and all others that leave the import path with their entries of PYTHONPATH."""
+    """List these copies, and all others that leave the import path with their entries of PYTHONPATH."""
     cleared = list(cleared)
     entries = {copy.pythonpath for copy in cleared} - {None}
     return [copy for copy in packages if copy in cleared or (copy.pythonpath in entries and copy.layer == "other")]

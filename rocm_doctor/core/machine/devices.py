@@ -39,7 +39,7 @@ def gfx_name(major: int, minor: int, stepping: int) -> str:
 
 
 def serial_alias(node: int | None) -> str:
-    """Stands for a GPU's serial number in a mask, since snapshots hold no serial numbers."""
+    """Name a stand-in for a GPU's serial number in a mask, since snapshots hold no serial numbers."""
     return f"GPU-(node {node})"
 
 
@@ -74,7 +74,7 @@ def describe(gpu: Gpu, snapshot: Snapshot, tables: Tables) -> Device:
 
 
 def _select(gpus: Sequence[Device], mask: str, *, rocr: bool) -> list[Device]:
-    """Both runtimes stop reading at the first item that names no GPU. Only ROCr forgives spaces."""
+    """Apply one mask. Both runtimes stop at the first item that names no GPU, and only ROCr forgives spaces."""
     kept: list[Device] = []
     for word in mask.split(","):
         item = word.strip() if rocr else word
@@ -92,7 +92,7 @@ def rocr_visible(gpus: Sequence[Device], env: Mapping[str, str]) -> list[Device]
 
 
 def visible(gpus: Sequence[Device], env: Mapping[str, str]) -> tuple[Device, ...]:
-    """ROCr filters first; HIP's mask, or CUDA's in its absence, indexes what is left."""
+    """Apply the masks. ROCr filters first; HIP's mask, or CUDA's in its absence, indexes what is left."""
     left = rocr_visible(gpus, env)
     mask = env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES"))
     return tuple(left if mask is None else _select(left, mask, rocr=False))

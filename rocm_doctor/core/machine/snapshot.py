@@ -164,7 +164,7 @@ class Package(Facts, frozen=True, kw_only=True):
 
     @property
     def path(self) -> str:
-        """Its record, or else its code."""
+        """Return the path of its record, or else of its code."""
         return f"{self.location}/{self.info or self.module}"
 
     @property

@@ -31,7 +31,7 @@ class TorchIndex(msgspec.Struct, frozen=True):
 
     @property
     def public(self) -> "TorchIndex":
-        """This index as a file may name it: without its login, and with each value of its query hidden."""
+        """Return the index as a file may name it: without its login, and with each value of its query hidden."""
         address, mark, query = re.sub(r"(?<=://)[^/]*@", "", self.url).partition("?")
         url = hide_secrets(address) + mark + re.sub(r"([^&=]*=)?[^&]+", rf"\1{HIDDEN}", query)
         return TorchIndex(url, self.flat, self.triton and self.triton.public)

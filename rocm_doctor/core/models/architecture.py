@@ -58,7 +58,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def heads(self) -> tuple[Heads, ...]:
-        """One for each kind of attention layer."""
+        """List the heads of each kind of attention layer."""
         count, size = self.num_attention_heads, self.head_dim or max(self.hidden_size // self.num_attention_heads, 1)
         usual = Heads(
             count, self.num_key_value_heads or count, size, (self.use_sliding_window and self.sliding_window) or None
@@ -89,7 +89,7 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def architecture_of(config: Mapping[str, Any]) -> Architecture:
-    """Raises ValidationError, naming the key, where the configuration is not that of a language model."""
+    """Read a configuration. One that is not a language model's raises ValidationError, naming the key."""
     text = config.get("text_config")
     given = {
         key: value

@@ -22,7 +22,7 @@ class Estimate(msgspec.Struct, frozen=True):
 
 
 def token_bytes(model: Model, dtype: str, *, checkpointing: bool, fused_loss: bool = False) -> int:
-    """What each token of a batch keeps in memory for the backward pass."""
+    """Estimate the bytes that each token of a batch keeps for the backward pass."""
     width = WIDTH[dtype]
     # A layer keeps about 40 hidden sizes in the model's precision and 16 in the adapters' fp32.
     layer = model.hidden * (40 * width + 16 * 4)

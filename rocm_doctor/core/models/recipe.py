@@ -25,7 +25,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
 
 class Data(Section, frozen=True, kw_only=True):
-    """With neither `id` nor `path`, the rows are the built-in sentences."""
+    """A recipe's rows. With neither `id` nor `path`, they are the built-in sentences."""
 
     id: str | None = None
     modelscope_id: str | None = None

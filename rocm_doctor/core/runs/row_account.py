@@ -27,7 +27,7 @@ REASONS = UNUSABLE | {
 
 
 class ClassRows(msgspec.Struct, kw_only=True):
-    """`read` is the sum of `trained`, `tested` and `left_out`."""
+    """The rows of one class. `read` is the sum of `trained`, `tested` and `left_out`."""
 
     label: str  # Empty for free-form rows, and for those that lack a label.
     read: int = 0

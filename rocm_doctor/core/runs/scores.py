@@ -13,7 +13,7 @@ Z = 1.96  # For 95%.
 
 
 class Scores(msgspec.Struct, frozen=True, kw_only=True):
-    """Free-form text has no labels, so its first three are None."""
+    """The scores of one evaluation. Free-form text has no labels, so its first three are None."""
 
     accuracy: float | None = None
     macro_f1: float | None = None
@@ -26,7 +26,7 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def predictions(answers: Sequence[str], labels: Sequence[str]) -> list[str | None]:
-    """The first label that each answer names as a word, so that an untrained model's `**Joy**.` counts."""
+    """Find the first label that each answer names as a word, so that an untrained model's `**Joy**.` counts."""
     by_spelling = {label.casefold(): label for label in labels}
     longest_first = "|".join(map(re.escape, sorted(by_spelling, key=len, reverse=True)))
     # Chinese has no spaces between words, so only ASCII neighbours rule a match out.
@@ -45,13 +45,13 @@ def confusion(guesses: Sequence[str | None], truths: Sequence[str], labels: Sequ
 
 
 def wilson_interval(right: int, rows: int) -> tuple[float, float]:
-    """Unlike the usual ± it keeps a width when every answer is right."""
+    """Return Wilson's interval, which unlike the usual ± keeps a width when every answer is right."""
     middle, half = right + Z**2 / 2, Z * math.sqrt(right * (rows - right) / rows + Z**2 / 4)
     return round(abs(middle - half) / (rows + Z**2), 4), round((middle + half) / (rows + Z**2), 4)
 
 
 def loss_margin(before: Evaluation, after: Evaluation) -> float | None:
-    """Of the change in loss, row by row."""
+    """Return the margin of error of the change in loss, taken row by row."""
     changes = [second - first for first, second in zip(before.losses, after.losses, strict=False)]
     return round(Z * statistics.stdev(changes) / math.sqrt(len(changes)), 4) if len(changes) > 1 else None
 

@@ -33,7 +33,7 @@ class TokenRow(msgspec.Struct, frozen=True):
         return range(start, len(self.ids) - max(trailing - doubles_as_stop, 0))
 
     def is_trained(self, at: int) -> bool:
-        """Nothing predicts the first token."""
+        """Tell whether the token at a position is taught. Nothing predicts the first."""
         return bool(at and self.labels and self.labels[at] != IGNORED)
 
     @property
@@ -41,6 +41,6 @@ class TokenRow(msgspec.Struct, frozen=True):
         return [at for at in range(len(self.ids)) if self.is_trained(at)]
 
     def agreement(self, shift: int) -> int:
-        """How many labels are the token that stands `shift` positions later."""
+        """Count the labels that are the token which stands `shift` positions later."""
         assert self.labels
         return sum(0 <= at + shift < len(self.ids) and self.ids[at + shift] == self.labels[at] for at in self.trained)

@@ -101,7 +101,7 @@ def _is_expression(value: str, after: str) -> bool:
 
 
 def _is_variable(value: str, *, in_a_call: bool) -> bool:
-    """`password = swordfish` is more often a line of a file of settings than of Python."""
+    """Tell whether a value is a Python name. `password = swordfish` is more often a line of a file of settings."""
     if not _IDENTIFIER.fullmatch(value) or looks_random(value):
         return False
     is_name = in_a_call or "_" in value or certainty(value) != "never"

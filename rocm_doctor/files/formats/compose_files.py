@@ -91,7 +91,7 @@ def _with_chosen(service: YamlNode, chosen: str) -> Edits:
 
 
 def _anchor(service: YamlNode) -> YamlNode:
-    """One of its own entries, where others may come from an anchor."""
+    """Pick one of a service's own entries, since others may come from an anchor."""
     return next(node for node in service.entries.values() if not node.merged_by)
 
 

@@ -87,7 +87,7 @@ def _blocks(tokens: list[Token]) -> Iterator[tuple[Token, list[str]]]:
 
 
 def _code(excerpt: Excerpt, token: Token) -> Excerpt:
-    """Without the margin of the lists and quotations that it stands in."""
+    """Return a block's code, without the margin of the lists and quotations that it stands in."""
     first, lines = (token.map or [0])[0] + (token.type == "fence"), token.content.removesuffix("\n").split("\n")
     own = iter(lines)
     return excerpt.rows(first, first + len(lines)).trimmed(lambda line: max(len(line) - len(next(own)), 0))

@@ -70,7 +70,7 @@ class _Variables(NamedTuple):
 
 
 def read_pip(scope: Scope, words: Sequence[Word], at: int, own: dict[str, Word], place: Place) -> None:
-    """`at` is the word that names pip."""
+    """Read one command of pip's. `at` is the word that names pip."""
     texts = [word.text for word in words]
     if texts[at + 1 : at + 3] == ["config", "set"] and len(words) > at + 4:
         name = "PIP_" + texts[at + 3].rpartition(".")[2].upper().replace("-", "_")
@@ -99,7 +99,7 @@ def read_pip(scope: Scope, words: Sequence[Word], at: int, own: dict[str, Word],
 
 
 def _is_a_folder(python: str) -> bool:
-    """--python also takes a version, or a program."""
+    """Tell whether --python names a folder, since it also takes a version or a program."""
     return not re.fullmatch(r"(.*/)?(c?python)?[\d.]*", python)
 
 
@@ -128,7 +128,7 @@ def _add_words(command: InstallCommand, words: Sequence[Word]) -> None:
 
 
 def _switches(word: Word, rest: Iterator[Word]) -> Iterator[Switch]:
-    """Short options come in clusters, and the last may have its value attached: -qUrreq.txt."""
+    """Split a word into switches. Short ones come in clusters, and the last may hold its value: -qUrreq.txt."""
     name, _equals, value = word.text.partition("=")
     letters = [(f"-{letter}", word.text[i + 1 :]) for i, letter in enumerate(word.text) if i]
     for short, attached in [(name, value)] if name.startswith("--") else letters:
@@ -185,7 +185,7 @@ def read_conda(scope: Scope, words: Sequence[Word], place: Place) -> None:
 
 
 def conda_requirement(text: str) -> Requirement | None:
-    """Under PyPI's name. Its URL is the whole specification, whose channel or build may tell the kind of torch."""
+    """Read a conda requirement under PyPI's name. Its URL is the whole text, which may tell the kind of torch."""
     if found := from_conda(text):
         found.url = f"conda:{text.replace(' ', '')}"
     return found
@@ -199,7 +199,7 @@ def _rewrite(
     parts: Sequence[Requested | Switch],
     torch: TorchSource | None,
 ) -> Edits:
-    """Parts that came from a requirements file are taken out of that file."""
+    """Rewrite an install command. Parts that came from a requirements file are taken out of that file."""
     whole, own = command.place.whole, {word.place.tail for word in words}
     if not whole or not all(part.place.whole or isinstance(part, Switch) for part in parts):
         return ()

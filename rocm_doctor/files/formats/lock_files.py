@@ -24,7 +24,7 @@ class _Locked(msgspec.Struct, rename="kebab"):
 
     @property
     def origin(self) -> str:
-        """Empty for a folder or a repository."""
+        """Return where the package comes from, or nothing for a folder or a repository."""
         return self.index or str(self.source.get("registry") or self.source.get("url") or "")
 
     @property

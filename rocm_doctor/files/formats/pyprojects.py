@@ -53,7 +53,7 @@ class _Uv(msgspec.Struct, rename="kebab"):
 
 
 class _OtherTool(msgspec.Struct):
-    """Poetry, PDM or Rye."""
+    """The table of Poetry, PDM or Rye."""
 
     dependencies: dict[str, Any] = {}
     source: list[_NamedIndex] = []

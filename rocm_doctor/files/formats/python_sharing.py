@@ -32,7 +32,7 @@ class Readers:
         self._companions = defaultdict[str, list[Spot]](list)
 
     def count_words(self, text: str) -> None:
-        """For code that is not parsed as Python, such as a ! line."""
+        """Count the words of code that is not parsed as Python, such as a ! line."""
         words = re.findall(r"(?<![\w-])\w+", text)
         self._names.update(words)
         self._attributes.update(words)
@@ -87,7 +87,7 @@ class Readers:
         return self._names[name] > 1 or any(self._names[function] for function in _LISTS_ALL_NAMES)
 
     def share_option(self, owner: str, name: str) -> bool:
-        """Options that are handed to code from elsewhere may all be read there."""
+        """Tell whether an option is shared. Those that are handed to code from elsewhere may all be read there."""
         return self._attributes[name] + self._names[name] > 1 or bool(self._callees[owner] - self._own_functions)
 
     def share_entry(self, owner: str, key: str) -> bool:

@@ -195,7 +195,7 @@ class _Module:
             self._block(node.body if holds else node.orelse)
 
     def _either(self, one: Sequence[ast.AST], other: Sequence[ast.AST]) -> None:
-        """What the two leave differently is not known afterwards."""
+        """Read two branches. What they leave differently is not known afterwards."""
         values, before = self._values, dict(self._values.names)
         self._block(one, branch=True)
         first, values.names = values.names, before
@@ -261,7 +261,7 @@ class _Module:
             self._run(values.excerpt.string(command, values.start(node.args[0]), values.end(node.args[0])))
 
     def _run(self, command: Excerpt) -> None:
-        """In a shell of its own. IPython fills in Python's names, and %cd lasts."""
+        """Read a command that has a shell of its own. IPython fills in Python's names, and %cd lasts."""
         shell, place = self._scope.apart(), command.place(0)
         for name in re.findall(r"[${](\w+)", command.text):
             if found := self._values.names.get(name):

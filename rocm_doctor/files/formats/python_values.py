@@ -187,7 +187,7 @@ class Values:
             yield name, own, place if place.tail else place._replace(tail=tail, joint=", ")
 
     def place(self, key: ast.expr | ast.keyword, given: ast.expr, value: PythonValue) -> Place:
-        """Of an argument or an entry. A value that is in brackets has no known end."""
+        """Return the place of an argument or an entry. A value that is in brackets has no known end."""
         excerpt, start, end = self.excerpt, self.start(key), self.end(key if isinstance(key, ast.keyword) else given)
         is_keyword = isinstance(key, ast.keyword)
         key_end = start + len(key.arg or "") if isinstance(key, ast.keyword) else self.end(key)
@@ -220,14 +220,14 @@ class Values:
         return self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
     def _offset(self, number: int, column: int) -> int:
-        """ast counts the bytes of UTF-8."""
+        """Turn a line and a column into an offset. ast counts columns in bytes of UTF-8."""
         line = self.excerpt.lines[min(number, len(self.excerpt.lines)) - 1]
         return self.excerpt.offset(
             number - 1, column if line.isascii() else len(line.encode()[:column].decode(errors="ignore"))
         )
 
     def declare_options(self, tree: ast.Module) -> None:
-        """Ahead of the rest, since a parser is often built below the code that uses its options."""
+        """Read the options ahead of the rest, since a parser is often built below the code that uses them."""
         for statement in tree.body:
             if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
                 self.names[target.id] = self.of(statement.value)

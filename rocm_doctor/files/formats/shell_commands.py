@@ -22,7 +22,7 @@ _BUILDS = re.compile(r"make|.*setup\.py (install|develop).*|uv (sync|add)|(poetr
 
 
 def run_command(scope: Scope, words: Sequence[Word], own: dict[str, Word], place: Place) -> None:
-    """`own` are the variables that are set for this command alone."""
+    """Read one simple command. `own` are the variables that are set for it alone."""
     scope.job.strings += [(word.text.rpartition("=")[2], word.place) for word in words]
     names = [word.text.rpartition("/")[2] for word in words]
     if any(_ELSEWHERE.fullmatch(name) for name in names[:12]) and names[0] != "echo":

@@ -51,7 +51,7 @@ def make_venv(scope: Scope, words: Sequence[Word]) -> None:
 
 
 def activate(scope: Scope, name: str) -> None:
-    """Have what follows act on an environment. With no name, or conda's base, on the one that the file began in."""
+    """Have what follows act on an environment: with no name, or conda's base, the one that the file began in."""
     scope.outer = scope.outer or scope.setup
     made = scope.environments
     if name not in made and "$" in name and made:  # A name that only running it would tell.

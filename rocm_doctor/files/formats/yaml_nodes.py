@@ -22,7 +22,7 @@ _DEEPEST_MERGE = 4
 
 
 class _Composer(Composer):
-    """Gives each alias a node of its own, which stands where the alias does."""
+    """A composer that gives each alias a node of its own, which stands where the alias does."""
 
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
@@ -70,7 +70,7 @@ class YamlNode:
 
     @property
     def value(self) -> object:
-        """As a Setting has it. A mapping counts as switched on."""
+        """Return the value as a Setting has it. A mapping counts as switched on."""
         if self.node.id == "scalar":
             return "" if str(self.node.tag).endswith(":null") else typed(self.text)
         return tuple(item.text for item in self.items) if self.node.id == "sequence" else bool(self.node.value)
@@ -111,7 +111,7 @@ class YamlNode:
 
     @cached_property
     def place(self) -> Place:
-        """Where it changes for this mapping alone: an entry that is merged in is overridden, not edited."""
+        """Return where it changes for this mapping alone: an entry that is merged in is overridden, not edited."""
         if not self.merged_by or (self.merged_by.node not in self.aliases and not self.merged_by.items):
             return self.written
         merge = self.merged_by.written
@@ -126,7 +126,7 @@ class YamlNode:
 
     @cached_property
     def written(self) -> Place:
-        """Where it stands, which may be in a mapping that others merge."""
+        """Return where it stands, which may be in a mapping that others merge."""
         excerpt, begins, end = self.excerpt, self.node.start_mark.index, self._end
         start = self.key.start_mark.index if self.key else begins
         dash = start if self.key or self.in_flow else max(excerpt.text.rfind("-", 0, start), 0)
@@ -146,7 +146,7 @@ class YamlNode:
         )
 
     def followed_by(self, *lines: str) -> Edits:
-        """More items of its list, or entries of its mapping."""
+        """Make the edits that add more items to its list, or entries to its mapping."""
         tail, mark = self.place.tail, "" if self.key or self.in_flow else "- "
         return tail.followed("".join(self.place.joint + mark + line for line in lines)) if tail else ()
 

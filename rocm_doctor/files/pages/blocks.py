@@ -159,7 +159,7 @@ def _python_at(rest: Excerpt, ongoing: bool) -> tuple[Block | None, int]:
 
 
 def _is_python(code: str) -> bool:
-    """Python takes Chinese words for names, which in a page they never are."""
+    """Tell whether a text is Python, which takes Chinese words for names, though in a page they never are."""
     bare = _STRING_OR_COMMENT.sub("", code)
     if re.search(r"import \w+(import|from)\b", bare):  # Its line breaks left not even a space.
         return False

@@ -40,7 +40,7 @@ def attention(
     generating: bool = False,
     grouped: bool = False,
 ) -> dict[str, Any]:
-    """`grouped` leaves the shared keys and values to the kernel. Otherwise they are repeated for it.
+    """Try attention. `grouped` leaves the shared keys and values to the kernel; otherwise they are repeated for it.
 
     A wholly masked row may hold any finite numbers, since no token reads it and no gradient reaches it. NaN there is
     a fault: the next layer's products spread it.
@@ -79,7 +79,7 @@ def attention(
 
 
 def eager_attention(bench: Bench, heads: int, head: int, length: int) -> dict[str, Any]:
-    """Batched products and a softmax, of which torch's own unfused attention is made too."""
+    """Try batched products and a softmax, of which torch's own unfused attention is made too."""
 
     def tested(query: Any, key: Any, value: Any) -> Any:
         weights = torch.nn.functional.softmax(torch.matmul(query, key.transpose(2, 3)), dim=-1, dtype=torch.float32)

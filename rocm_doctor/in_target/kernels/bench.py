@@ -55,7 +55,7 @@ def exact_softmax(x: Any) -> Any:
 
 
 def relative_error(found: Any, exact: Any) -> float:
-    """Of the whole, or of its worst row: a fault at one position would drown in the rest."""
+    """Measure the error of the whole, or of its worst row: a fault at one position would drown in the rest."""
     if found.shape != exact.shape:
         return math.inf
     wrong = (found - exact).reshape(-1, exact.shape[-1]).norm(dim=1)
@@ -75,7 +75,7 @@ def _is_fused_attention(node: Any) -> bool:
 
 class Bench:
     def __init__(self, dtype: str, device: str, seed: int = 0, on_device: Callable[[], None] = lambda: None) -> None:
-        """`on_device` is called when the reference is ready, and the device's turn begins."""
+        """Set up a trial. `on_device` is called when the reference is ready, and the device's turn begins."""
         self.dtype, self.device, self.on_device = DTYPES[dtype], torch.device(device), on_device
         self.generator = torch.Generator().manual_seed(seed)
 

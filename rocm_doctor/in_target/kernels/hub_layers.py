@@ -40,7 +40,7 @@ def _loaded(bench: Bench, layer: Any) -> Any:
 
 
 def _llama_if_swapped(model_type: str, kernel: str) -> Any:
-    """Llama's module, whose layers stand for those of every model that takes this kernel."""
+    """Return Llama's module, whose layers stand for those of every model that takes this kernel."""
     from transformers.models.auto.configuration_auto import model_type_to_module_name
 
     name = model_type_to_module_name(model_type)

@@ -76,7 +76,7 @@ def embedding(bench: Bench, vocabulary: int, width: int, tokens: int) -> dict[st
 
 
 def embedding_gradient(bench: Bench, width: int, tokens: int) -> dict[str, Any]:
-    """Ids repeat, so that rows of the gradient are summed."""
+    """Try an embedding's gradient, with ids that repeat so that its rows are summed."""
     ids = {"ids": torch.randint(tokens, (2, tokens), generator=bench.generator)}
 
     def tested(table: Any, ids: Any) -> Any:

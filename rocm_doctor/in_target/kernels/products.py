@@ -11,7 +11,7 @@ from .bench import TILE_SCALES, Bench, NotHere, Tiled, exact_linear
 
 
 def projection(bench: Bench, inputs: int, outputs: int, tokens: int, bias: bool = False) -> dict[str, Any]:
-    """One token is a generation step, which takes other kernels and has no backward pass. A bias takes hipBLASLt."""
+    """Try a linear layer. One token is a generation step, with no backward pass; a bias takes hipBLASLt."""
 
     def tested(x: Any, weight: Any, bias: Any = None) -> Any:
         return torch.nn.functional.linear(x, weight, bias)
@@ -26,7 +26,7 @@ def projection(bench: Bench, inputs: int, outputs: int, tokens: int, bias: bool 
 
 
 def _before_nan(weight: Any) -> Any:
-    """The same values, with NaN behind them in memory. A kernel that reads past a thin operand then shows."""
+    """Copy a weight with NaN behind it in memory, which shows a kernel that reads past a thin operand."""
     return torch.cat([weight.flatten(), weight.new_full((4096,), math.nan)])[: weight.numel()].view_as(weight)
 
 
@@ -91,7 +91,7 @@ def four_bit(bench: Bench, inputs: int, outputs: int) -> dict[str, Any]:
 
 
 def precision_speed(bench: Bench, inputs: int, outputs: int, tokens: int) -> dict[str, Any]:
-    """How many times slower this precision is than the faster of fp16 and fp32. An emulated one loses."""
+    """Measure how many times slower this precision is than the faster of fp16 and fp32. An emulated one loses."""
     bench.on_device()
     seconds = {}
     for dtype in (bench.dtype, torch.float32, *([torch.float16] if bench.device.type == "cuda" else [])):

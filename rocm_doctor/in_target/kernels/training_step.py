@@ -21,7 +21,7 @@ LOSS_SCALE = 8192  # As in fp16 training. Without one, the gradient of most logi
 def _compare_loss(
     bench: Bench, losses: Callable[..., Any], width: int, vocabulary: int, tokens: int, cap: float | None
 ) -> dict[str, Any]:
-    """Less the loss of guessing, which would otherwise hide an error."""
+    """Compare two losses, each less the loss of guessing, which would otherwise hide an error."""
 
     def scaled(loss: Any) -> Any:  # On its way back the gradient is multiplied by the cap, and must not overflow.
         return (loss - math.log(vocabulary)) * (LOSS_SCALE / max(cap or 1, 1) if bench.dtype == torch.float16 else 1)
@@ -39,7 +39,7 @@ def _compare_loss(
 
 
 def loss(bench: Bench, width: int, vocabulary: int, tokens: int, cap: float | None) -> dict[str, Any]:
-    """As the model computes it for `Trainer`, for a plain loop and for trl before its own kernel."""
+    """Try the loss as the model computes it for `Trainer`, for a plain loop and for trl before its own kernel."""
 
     def losses(hidden: Any, weight: Any, targets: Any) -> Any:
         logits = torch.nn.functional.linear(hidden, weight)
@@ -52,7 +52,7 @@ def loss(bench: Bench, width: int, vocabulary: int, tokens: int, cap: float | No
 
 
 def trl_losses(cap: float | None) -> Callable[..., Any]:
-    """On a GPU this is a Triton kernel, and a product with an fp32 result."""
+    """Return trl's own loss, which on a GPU is a Triton kernel and a product with an fp32 result."""
     try:
         from trl.kernels import ChunkedLogProbFunction
     except ModuleNotFoundError as error:
@@ -81,7 +81,7 @@ def trl_loss(bench: Bench, width: int, vocabulary: int, tokens: int, cap: float 
 
 
 def optimizer(bench: Bench, shapes: list[list[int]], fused: bool) -> dict[str, Any]:
-    """Three clipped steps of AdamW on adapters. What is compared is how far they move, not where they are."""
+    """Try three clipped steps of AdamW on adapters, comparing how far they move and not where they are."""
     if fused and torch.__version__ < "2.8":
         raise NotHere("transformers does not choose the fused optimizer for this torch")
     rate, decay, first, second = 1e-2, 0.1, 0.9, 0.999
@@ -111,7 +111,7 @@ def optimizer(bench: Bench, shapes: list[list[int]], fused: bool) -> dict[str, A
 
 
 def loading(bench: Bench, inputs: int, outputs: int) -> dict[str, Any]:
-    """From a memory-mapped file to the device, as transformers loads a checkpoint."""
+    """Try the way from a memory-mapped file to the device, as transformers loads a checkpoint."""
     try:
         import safetensors.torch
     except ModuleNotFoundError as error:

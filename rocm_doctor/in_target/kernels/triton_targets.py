@@ -15,7 +15,7 @@ from .training_step import trl_losses
 
 
 class _Recorder:
-    """Stands in for a kernel, and notes how it is launched."""
+    """A stand-in for a kernel, which notes how it is launched."""
 
     def __init__(self, kernel: Any, launches: list[tuple[Any, dict[str, Any]]]) -> None:
         self.kernel, self.launches = kernel, launches

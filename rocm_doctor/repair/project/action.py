@@ -114,7 +114,7 @@ class _EditAndLock(_EditProject):
         return Moves(new=new | ({self._lock: copy.write(self._lock, os.fsencode(after))} if after != before else {}))
 
     def _sync_changes(self) -> SyncChanges:
-        """What belongs to an extra or a group goes whenever the user syncs without that, edit or no edit."""
+        """Find what a sync would change, less the extras and groups that any sync without them removes."""
         locked = Lock.parse(read_text(self._lock)).installs(self.edit.owner.tool, self.case.snapshot.python.markers)
         optional = {synced.name for synced in locked if synced.optional}
         changes = self.tool.dry_run(Path(self.edit.owner.file), self.edit.extra)

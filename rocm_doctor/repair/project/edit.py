@@ -99,7 +99,7 @@ def _merged(owner: Owner, file: Path, text: str, pins: Pins) -> str:
 
 
 def draft_edit(uv: Uv, case: Case, known: TorchIndex | None) -> ProjectEdit:
-    """`known` is the index from which a repair took torch."""
+    """Draft the edit of the project. `known` is the index from which a repair took torch."""
     owner, lost = case.snapshot.owner, losses(case)
     assert owner
     is_about_torch = any(in_family(loss.name) and loss.have for loss in lost) or _companions(case, lost)
@@ -208,7 +208,7 @@ def _torch_pins(uv: Uv, case: Case, owner: Owner, lost: list[Loss], known: Torch
 
 
 def _is_one_build(package: Package) -> bool:
-    """Others may come from PyPI, or from the index as source archives, which its pages of wheels do not show."""
+    """Tell whether only one build can serve. Others may come from PyPI, or as source archives that we do not see."""
     return package.name.startswith("torch") or bool(local_tag(package.version))
 
 

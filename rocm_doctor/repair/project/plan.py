@@ -41,7 +41,7 @@ def planned_fix(case: Case) -> PlannedFix:
 
 
 def plan_project(uv: Uv, case: Case, plans: Sequence[Plan]) -> tuple[Plan, ProjectEdit]:
-    """`plans` are those of this run, which know the torch index with its login."""
+    """Plan the project's edit. `plans` are those of this run, which know the torch index with its login."""
     earlier = [journal.torch_index for journal in standing_journals(uv.environment)]
     indexes = [*earlier, *(plan.torch_index for plan in plans if plan.from_torch_index)]
     edit = draft_edit(uv, case, next(filter(None, reversed(indexes)), None))

@@ -13,7 +13,7 @@ _LEFT_OUT = (".venv", ".pdm-python", ".pdm-build", "__pypackages__", ".egg-info"
 
 
 class StagedCopy:
-    """Every path has its twin under `root`, so that relative paths lead where they did, and are locked as they were.
+    """A copy of a project in which each path has its twin under `root`, so that relative paths lock as they were.
 
     A twin is a link to the original, until it is made real.
     """
@@ -48,7 +48,7 @@ class StagedCopy:
         return re.sub(rf'(file://|")/[^"\n]*?/{_ROOT}(?=/)', r"\1", os.fsdecode(self.twin(file).read_bytes()))
 
     def make_real(self, paths: Iterable[Path]) -> None:
-        """Poetry follows the link of a local package, and would lock the way from here to its original."""
+        """Replace links by copies, since Poetry follows a local package's link and would lock that path."""
         for path in paths:
             if path.is_dir():
                 self.make_folder(path)

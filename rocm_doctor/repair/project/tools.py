@@ -47,7 +47,7 @@ class ProjectTool:
         return {}
 
     def run(self, folder: Path, *words: str, program: str = "") -> process.Outcome:
-        """Locking may download a whole torch, from an index that serves no metadata."""
+        """Run the tool, with time for downloading a whole torch from an index that serves no metadata."""
         command = [program or self.program, *words]
         outcome = process.run(command, DOWNLOAD_SECONDS, env=self.variables, cwd=str(folder), cancel=self.cancel)
         if outcome.state != "ok":
@@ -124,7 +124,7 @@ class PdmTool(ProjectTool):
 
 
 class CondaTool(ProjectTool):
-    """conda's dry run covers its own packages, and pip's covers the file's list for pip."""
+    """The tool for conda, whose dry run covers its own packages, while pip's covers the file's list for pip."""
 
     programs = ("micromamba", "mamba", "conda")
 
@@ -141,7 +141,7 @@ class CondaTool(ProjectTool):
         return dict(listed) | {link["name"]: link["version"] for link in answer.get("actions", {}).get("LINK", ())}
 
     def dry_run(self, file: Path, extra: str | None) -> SyncChanges:
-        """`file` holds the list for pip."""
+        """Find what a sync would change. `file` holds the list for pip."""
         words = ("-m", "pip", "install", "--dry-run", "--quiet", "--upgrade", "--report", "-", "-r", str(file))
         report = _document(self.run(file.parent, *words, program=self.environment.python.executable).stdout)
         return {canonicalize_name(p["metadata"]["name"]): p["metadata"]["version"] for p in report["install"]}

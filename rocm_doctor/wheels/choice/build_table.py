@@ -9,7 +9,7 @@ from rocm_doctor.wheels.choice.ranking import ranked_builds
 
 
 class MatrixRow(NamedTuple):
-    """None: the tables do not say."""
+    """One row of the table of builds. None means that the tables do not say."""
 
     torch: str
     installed: bool
@@ -22,7 +22,7 @@ class MatrixRow(NamedTuple):
 
 
 def matrix(case: Case) -> list[MatrixRow]:
-    """Newest ROCm first. Empty when no GPU is known."""
+    """List the builds for this machine, newest ROCm first, or none when no GPU is known."""
     ranked, python = ranked_builds(case), series(case.snapshot.python.version)
     wanted = {gpu.gfx for gpu in case.training_gpus}
     return [

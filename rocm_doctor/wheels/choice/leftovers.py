@@ -11,7 +11,7 @@ from rocm_doctor.wheels.choice.listed_builds import PER_FAMILY, PYTORCH, channel
 
 
 def is_sdk_of(sdk: str, torch: str) -> bool:
-    """pytorch.org's rocm7.14 takes any 7.14 SDK. AMD's tags spell an SDK's own tag with a dot for its plus."""
+    """Tell whether an SDK fits a torch. rocm7.14 takes any 7.14; AMD's tags spell an SDK's plus as a dot."""
     return rocm_tag(torch) in (sdk, series(sdk)) or torch.endswith(f"rocm{sdk.replace('+', '.')}")
 
 
@@ -62,7 +62,7 @@ class Leftovers:
         return bool(self.triton and row and channel_of(torch) == PYTORCH and row.triton == self.triton.version)
 
     def distance(self, build: Build) -> int:
-        """Lower for the build that they more likely came with."""
+        """Score a build: lower for the one that the leftovers more likely came with."""
         if not self.fit(build.torch):
             return len(COMPANIONS) + 1
         return sum(getattr(build.wheel, package.name) != package.version for package in self.companions)
@@ -85,7 +85,7 @@ def left_behind(case: Case) -> Leftovers | None:
 
 
 def kept_under(case: Case, build: Build) -> frozenset[str]:
-    """What is installed and was made for this build, so need be neither removed nor downloaded again."""
+    """Name what is installed and was made for this build, so need be neither removed nor downloaded again."""
     core, former = case.packages.get("rocm-sdk-core"), left_behind(case)
     kept = set(filter(is_sdk, case.packages)) if core and is_sdk_of(core.version, build.torch) else set()
     if former and former.fit(build.torch):

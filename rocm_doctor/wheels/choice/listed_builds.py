@@ -24,7 +24,7 @@ class ListedWheel(NamedTuple):
 
     @property
     def linux_tags(self) -> list[Tag]:
-        """For x86-64, and not for a free-threaded Python."""
+        """List the wheel tags for x86-64 Linux, without those of a free-threaded Python."""
         return [t for t in self.tags if re.fullmatch(r"any|(many)?linux\w*_x86_64", t.platform) and t.abi[-1] != "t"]
 
     @property
@@ -62,13 +62,13 @@ def home_of(tables: Tables, version: str) -> str:
 
 
 def torch_versions(listing: Listing) -> list[str]:
-    """Its ROCm builds for Linux, newest first."""
+    """List the versions of a listing's ROCm builds for Linux, newest first."""
     found = {wheel.version for wheel in listing("torch") if wheel.linux_tags and rocm_tag(wheel.version)}
     return sorted(found, key=lambda version: (numbers(version), numbers(rocm_tag(version)), version), reverse=True)
 
 
 def listed_build(tables: Tables, listing: Listing, url: str, torch: str, gpus: Collection[str] = ()) -> Build:
-    """What the tables say of it stands, except where the index knows better: its Pythons and its companions."""
+    """Describe a listed build by the tables, except where the index knows better: its Pythons and companions."""
     wheels, known = [wheel for wheel in listing("torch") if wheel.version == torch], tables.build(torch)
     channel, targets = _channel_and_targets(tables, listing, torch, gpus)
     glibcs = [f for w in wheels for t in w.linux_tags for f in re.findall(r"manylinux_(\d+)_(\d+)", t.platform)]
@@ -105,7 +105,7 @@ def _channel_and_targets(
 
 
 def _companion(tables: Tables, listing: Listing, torch: str, name: str, stated: str | None) -> str | None:
-    """Of those on the same ROCm, the one made for this torch. uv then confirms it from its metadata."""
+    """Pick the companion on the same ROCm that was made for this torch. uv then confirms it by its metadata."""
     offered = {w.version for w in listing(name) if w.linux_tags and rocm_tag(w.version) == rocm_tag(torch)}
     if stated in offered:
         return stated

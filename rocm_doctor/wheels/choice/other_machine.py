@@ -14,21 +14,21 @@ from rocm_doctor.core.versions import numbers, series
 
 
 def holding_only(case: Case, names: Collection[str]) -> Case:
-    """The same machine, with an environment that has just these of its packages."""
+    """Describe the same machine, with an environment that has just these of its packages."""
     packages = tuple(package for name, package in case.packages.items() if name in names)
     torch = case.snapshot.torch if "torch" in names else None
     return Case(replace(case.snapshot, packages=packages, torch=torch), case.tables, case.goal)
 
 
 def on_driver(case: Case, driver: str | None) -> Case:
-    """For an image that is built here and run elsewhere: its glibc counts, but this kernel does not."""
+    """Describe an image that is built here and run elsewhere: its glibc counts, but this kernel does not."""
     module = _module_version(driver, case.tables) if driver else None
     system = replace(case.snapshot.system, kernel=None)
     return Case(replace(case.snapshot, driver=Driver(version=module), system=system), case.tables, case.goal)
 
 
 def elsewhere(case: Case, driver: str | None, python_version: str | None) -> Case:
-    """Another driver means another machine, so this one's kernel and glibc no longer count."""
+    """Describe another machine. With another driver, this one's kernel and glibc no longer count."""
     snapshot = case.snapshot
     if driver or snapshot.hardware == "declared":
         snapshot = replace(
@@ -44,7 +44,7 @@ def elsewhere(case: Case, driver: str | None, python_version: str | None) -> Cas
 
 
 def _module_version(text: str, tables: Tables) -> str | None:
-    """What /sys/module/amdgpu/version would say, given that or the driver's release number."""
+    """Return what /sys/module/amdgpu/version would say, given that or the driver's release number."""
     if text == "in-tree":
         return None
     parts = numbers(text)

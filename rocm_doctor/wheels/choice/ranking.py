@@ -55,7 +55,7 @@ def ranked_builds(case: Case, *, index_will_tell: bool = False) -> list[Candidat
 
 
 def is_version(torch: str, asked: str) -> bool:
-    """`asked` is a whole version, or its start: 2.15, 2.15.0 or 2.15.0+rocm10.2."""
+    """Tell whether torch has the version `asked`, which may be only its start: 2.15, 2.15.0 or 2.15.0+rocm10.2."""
     return bool(re.match(re.escape(asked) + r"(?![0-9])", torch))
 
 
@@ -91,7 +91,7 @@ def working_override(case: Case) -> dict[str, str]:
 
 
 def index_url(case: Case, build: Build) -> str | None:
-    """None when it has an index for each GPU family, and the family is not known."""
+    """Return a build's index, or None when it has one for each GPU family and the family is not known."""
     if not build.channel.families:
         return build.index.url
     prefix = "rocm-sdk-libraries-"
@@ -109,7 +109,7 @@ def has_bitsandbytes_library(tables: Tables, hip: str, targets: Sequence[str]) -
 
 
 def nearest_library(available: Iterable[Numbers], hip: Numbers) -> Numbers | None:
-    """What bitsandbytes falls back to within HIP's major version: the newest that is not newer, else the oldest."""
+    """Pick bitsandbytes' fallback within HIP's major version: the newest that is not newer, else the oldest."""
     same_major = [version for version in available if version[:1] == hip[:1]]
     return max((version for version in same_major if version <= hip), default=min(same_major, default=None))
 
@@ -126,7 +126,7 @@ def _pinned(name: str, version: str, build: Build, targets: Sequence[str]) -> st
 
 
 def known_issues(case: Case, build: Build, gfx: str) -> list[KnownIssue]:
-    """Those that another build could spare this machine, at the versions that `pin` would install."""
+    """List the issues that another build could spare this machine, at the versions that `pin` would install."""
     versions = {"torch": build.torch, "bitsandbytes": case.goal.four_bit and case.tables.newest_bitsandbytes}
     return [
         issue
@@ -175,7 +175,7 @@ def _platform_objections(case: Case, build: Build, floors: Sequence[Requirement]
 
 
 def _driver_gap(case: Case, rocm: Numbers) -> int:
-    """How many releases lie between `rocm` and what AMD lists for this driver; 0 when there is nothing to go by."""
+    """Count the releases between `rocm` and what AMD lists for this driver, or 0 with nothing to go by."""
     if not case.driver_release or driver_supports(case, rocm) is not None:
         return 0
     drivers = sorted(case.tables.drivers, key=numbers)

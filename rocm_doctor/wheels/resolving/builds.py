@@ -29,7 +29,7 @@ class Found(NamedTuple):
 def usable_builds(
     case: Case, companions: Collection[str], *, online: bool, torch: str | None = None
 ) -> list[Candidate]:
-    """Best first. Raises, saying what would have to change, when there is none."""
+    """List the usable builds, best first. With none, raise and say what would have to change."""
     ranked = ranked_builds(case, index_will_tell=online)
     if not ranked:
         raise DoctorError(_("Found no AMD GPU to choose wheels for. Name its target with --gpu, such as --gpu gfx942."))
@@ -128,7 +128,7 @@ def _none_there(uv: Uv, offer: Offer, absent: dict[str, str]) -> str:
 def resolve_with_new_torch(
     uv: Uv, offer: Offer, wanted: Wanted, companions: Collection[str], torch: str | None = None
 ) -> Found:
-    """Several torches share one SDK. Of those, the former one is that which asks for the Triton that is there."""
+    """Resolve around a new torch. Of several that share an SDK, the former one asks for the installed Triton."""
     candidates, former = in_order_of_trial(uv, offer.case, companions, torch), left_behind(offer.case)
     if former and former.triton:
         name, version = former.triton.name, former.triton.version

@@ -37,7 +37,7 @@ def _plain(url: str) -> str:
 
 
 class Sources:
-    """`variables` and `config` are what uv is given. An index that is passed over is taken out of them."""
+    """The indexes that uv is given, in `variables` and `config`. One that is passed over is taken out of them."""
 
     def __init__(
         self, variables: dict[str, str], config: dict[str, Any], logins: Sequence[str], say: Callable[[str], None]
@@ -145,7 +145,7 @@ class Sources:
         return " ".join([lack, *answers, _("--index-url names another index.")])
 
     def refuse_namesakes(self, installed: Installed, arriving: Collection[str]) -> None:
-        """While an index is passed over, take no package from elsewhere that may be one of its private ones."""
+        """Refuse a package from elsewhere that may be a private one of an index that is being passed over."""
         if not self._passed_over:
             return
         public = _needed_by([*load_tables().oldest_known, *map(name_of, load_recipe(DEFAULT).requirements)], installed)

@@ -14,7 +14,7 @@ from rocm_doctor.environment.environment import Environment
 
 
 class Installed:
-    """Less those that are leaving, and those whose name or version no resolver could read.
+    """The installed packages, less those that are leaving and those whose name or version no resolver can read.
 
     Without an environment only the snapshot speaks, and it leaves out what extras require.
     """
@@ -41,7 +41,7 @@ class Installed:
         return bool(installed and not needed.url and satisfies(installed.version, needed.specifier))
 
     def is_library(self, name: str) -> bool:
-        """Something installed on another's behalf. Applications, and whatever builds on torch, are never moved."""
+        """Tell whether a package was installed on another's behalf. Applications and torch's users never move."""
         builds_on_torch = any(in_family(needed.name) for needed in self.needs[name])
         return not builds_on_torch and any(pin.name == name for pins in self.needs.values() for pin in pins)
 

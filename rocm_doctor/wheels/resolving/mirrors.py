@@ -49,7 +49,7 @@ def without_secrets(index: TorchIndex) -> TorchIndex:
 
 
 def _as_url(location: str) -> str | None:
-    """None for a path that does not exist, which pip ignores and uv fails on."""
+    """Turn a location into a URL, or into None for a missing path, which pip ignores and uv fails on."""
     path = local_path(location)
     return location if path is None else path.as_uri() if path.exists() else None
 
@@ -65,12 +65,12 @@ def _urls(pip: Mapping[str, str], key: str) -> list[str]:
 
 
 def uv_config(settings: InstallerSettings) -> dict[str, Any]:
-    """For our own uv.toml. The rest goes through `uv_variables`, where it joins pip's and spares the torch index."""
+    """Make our uv.toml. The rest goes through `uv_variables`, where it joins pip's and spares the torch index."""
     return {key: value for key, value in settings.uv.items() if key not in ("no-index", "find-links")}
 
 
 def uv_variables(settings: InstallerSettings, mirrors: Mirrors, no_index: Path) -> dict[str, str]:
-    """Variables, so that no password shows in the process list. `no_index` is an empty folder."""
+    """Give uv its indexes as variables, which keeps passwords off the process list. `no_index` is an empty folder."""
     pip = settings.pip
     env = {name: v for name, v in settings.variables.items() if name[:3] != "UV_" or _UV_VARIABLES_KEPT.fullmatch(name)}
     env |= settings.network_variables()

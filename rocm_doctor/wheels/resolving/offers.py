@@ -26,7 +26,7 @@ class Offer(NamedTuple):
 
 
 def _urls_to_ask(case: Case, wanted: str | None) -> list[str]:
-    """That of the best build, the newest of each maker, and that of a build that is sought."""
+    """List the indexes to ask: that of the best build, each maker's newest, and that of a build that is sought."""
     builds, former = [candidate.build for candidate in ranked_builds(case, index_will_tell=True)], left_behind(case)
     newest = {build.index.channel: build.index.url for build in sorted(builds, key=lambda build: build.rocm)}
     named = home_of(case.tables, wanted) if wanted and "+rocm" in wanted else None
@@ -35,7 +35,7 @@ def _urls_to_ask(case: Case, wanted: str | None) -> list[str]:
 
 
 def _listed(uv: Uv, case: Case, wanted: str | None, url: str) -> list[Build] | None:
-    """None when the index could not be read, or only in part."""
+    """List an index's builds, or return None when it could not be read whole."""
     tables, python, former = case.tables, series(case.snapshot.python.version), left_behind(case)
     flat = url.startswith(tables.channels[RADEON].url.partition("{")[0])
     if not (index := uv.pages.locate(uv.mirrors.torch_indexes(TorchIndex(url, flat)))):

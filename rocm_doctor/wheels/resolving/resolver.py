@@ -50,7 +50,7 @@ class Resolution:
 
 
 def resolve(uv: Uv, case: Case, wanted: Wanted) -> Resolution:
-    """Another package's pin is broken only if there is no other way, and the result then names it."""
+    """Resolve what is wanted. Another package's pin is broken only as a last resort, and the result names it."""
     problem = _Problem(uv, case, wanted)
     versions = problem.solve()
     if needed := [name for name in COMPANIONS if name in versions and name not in problem.present | problem.family]:
@@ -76,7 +76,7 @@ def pins_broken_by(before: Case, after: Case) -> Iterator[BrokenPin]:
 
 
 def _old_build(case: Case) -> set[str]:
-    """What goes with a torch that is replaced: its family, and the GPU libraries that nothing else needs."""
+    """Name what goes with a replaced torch: its family, and the GPU libraries that nothing else needs."""
     others = [name for name in case.packages if not in_family(name) and not is_runtime(name)]
     direct = (needed.name for name in others for needed in case.requirements_of(case.packages[name]))
     still_needed = closure(case, filter(is_runtime, direct))
@@ -84,7 +84,7 @@ def _old_build(case: Case) -> set[str]:
 
 
 def _require_device_packages(family: Iterable[str], names: Collection[str]) -> None:
-    """uv only warns of an extra that a wheel lacks, and the torch would then have no kernels."""
+    """Refuse a torch without its device packages. uv only warns of a missing extra, leaving no kernels."""
     extras = (extra for text in family if name_of(text) == "torch" for extra in Requirement(text).extras)
     for extra in extras:
         if not any(name.endswith(extra) for name in names):
@@ -92,7 +92,7 @@ def _require_device_packages(family: Iterable[str], names: Collection[str]) -> N
 
 
 def _as_release(version: str) -> str:
-    """Images ship torch `2.6.0a0+git…`, which the libraries take for 2.6.0."""
+    """Return a version's release. Images ship torch `2.6.0a0+git…`, which the libraries take for 2.6.0."""
     parsed = Version(version)
     return parsed.base_version if parsed.is_prerelease else str(parsed)
 
@@ -178,7 +178,7 @@ class _Problem:
         return self._past_blockers()
 
     def _past_blockers(self) -> dict[str, str]:
-        """Libraries in the way become movable. Other packages' pins give way last, and none of them needlessly."""
+        """Resolve with the libraries in the way made movable. Other packages' pins give way last, as few as can."""
         self.ignored = set()
         if (versions := self._attempt()) is not None:
             return versions
@@ -197,7 +197,7 @@ class _Problem:
         return versions
 
     def _known_good(self) -> list[str]:
-        """Floors from the tables, lest a minor package's pin be met with an ancient library. A direct cap wins."""
+        """List the tables' floors, lest a minor package's pin be met with an ancient library. A direct cap wins."""
         pins = [pin for needs in self.staying.needs.values() for pin in needs]
         capped = {pin.name for pin in pins if not satisfies("9999", pin.specifier)}
         oldest = self.case.tables.oldest_known
@@ -222,7 +222,7 @@ class _Problem:
         return versions
 
     def _floors(self, newest: Mapping[str, str]) -> list[str]:
-        """What was asked for and is absent stays the newest. Whatever else must come stays of that generation."""
+        """List floors that keep what was asked for at its newest, and whatever else must come of that generation."""
         absent = {name for name, version in newest.items() if version and name not in self.case.packages}
         return [
             f"{name}>={Version(newest[name]).public if name in absent & self.asked else _series(newest[name])}"
@@ -241,7 +241,7 @@ class _Problem:
         return versions
 
     def broken_pins(self, versions: Mapping[str, str]) -> tuple[BrokenPin, ...]:
-        """Any Triton serves whoever asks for one, since all of them import as `triton`."""
+        """List the pins that these versions break. Any Triton serves, since all of them import as `triton`."""
 
         def breaks(pin: Requirement) -> bool:
             version = versions.get(pin.name)
@@ -292,7 +292,7 @@ class _Problem:
         return self.uv.resolve(project)
 
     def _pins(self) -> list[str]:
-        """Of the packages outside uv's graph, of the user, and of the recipe."""
+        """List the pins of the packages outside uv's graph, of the user, and of the recipe."""
         outsiders = self.staying.versions.keys() - self.movable - self.ignored
         pins = [pin for name in outsiders for pin in self.staying.pins[name]]
         pins += [
@@ -304,7 +304,7 @@ class _Problem:
         return sorted({_bare(pin) for pin in pins if not in_family(canonicalize_name(pin.name))})
 
     def _requirements_for_uv(self, name: str) -> list[str]:
-        """Less those that are unmet now and not ours to mend. An extra that nobody uses yet is told in full."""
+        """List a package's requirements, less the unmet that are not ours to mend. An unused extra is told in full."""
 
         def counts(needed: Requirement) -> bool:
             mended = name in self.movable and (needed.name in self.asked or name in self.asked)
@@ -314,7 +314,7 @@ class _Problem:
         return [str(needed) for needed in self.staying.declared[name] if counts(needed)]
 
     def _absent_companions(self) -> list[str]:
-        """Stand-ins that show whether a library needs one. The version is high where the real one is not known."""
+        """List stand-ins that show whether a library needs a companion. An unknown version is given as a high one."""
         absent = (name for name in COMPANIONS if name not in self.present | self.family)
         offered = {name: self.wanted.companions.get(name, "999").rpartition("==")[2] for name in absent}
         return [self.uv.frozen(name, _as_release(version)) for name, version in offered.items()]

@@ -152,7 +152,7 @@ class Uv:
 
     @cached_property
     def user_constraints(self) -> list[Requirement]:
-        """Those that apply to this Python, with canonical names."""
+        """List the user's constraints that apply to this Python, with canonical names."""
         if self.for_snapshot:
             return []
         markers = self.environment.python.markers
@@ -296,7 +296,7 @@ class Uv:
 
     @contextlib.contextmanager
     def _reporting_bytes(self, cache: Path) -> Iterator[None]:
-        """Off a terminal uv is silent during a download, but it unpacks into its cache as it goes."""
+        """Report a download by the growth of uv's cache, since uv is silent off a terminal."""
         done = threading.Event()
         older = set(cache.glob(".tmp*"))
 
