@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from rocm_doctor.core.encodings import encoding_of
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.files.kinds import kind_of
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.text import MIB, encoding_of, size
+from rocm_doctor.core.text import MIB, size
 from rocm_doctor.files.ipynb import MOST_NOTEBOOK_BYTES
 
 MOST_CODE_BYTES = 2 * MIB

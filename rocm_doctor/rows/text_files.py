@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
+from rocm_doctor.core.encodings import UNICODE, likely_encodings
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.text import MIB, UNICODE, likely_encodings, size
+from rocm_doctor.core.text import MIB, size
 
 SAMPLE_BYTES = 4 * MIB
 LONGEST_ROW = 16 * MIB

@@ -8,11 +8,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from rocm_doctor.core.encodings import UNICODE
 from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.models.recipe import Recipe
 from rocm_doctor.core.runs.row_account import RowAccount
-from rocm_doctor.core.text import UNICODE, last_line
+from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.tasks import Task
 from rocm_doctor.recipes.trainer.protocol import Failure
 from rocm_doctor.rows.delimited_rows import SEPARATORS, delimited_table
