@@ -2,7 +2,10 @@
 
     python -m benchmarks.check .venv-train/bin/python
 
-The second comparison needs bubblewrap. Exits with 1 when a target is missed.
+Both programs run from compiled bytecode, as they do once pip has installed them. The first round compiles it, into a
+temporary folder, whatever PYTHONDONTWRITEBYTECODE says. The target is for the time that the user waits, so it wants an
+idle machine; CPU time, children included, is shown beside it. The second comparison
+needs bubblewrap. Exits with 1 when a target is missed.
 """
 
 import os
@@ -13,28 +16,34 @@ import tempfile
 import time
 import venv
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support.trees import HARDWARE, card, distribution, stack, write
 
-ROUNDS = 7
+ROUNDS, TIMES_AS_FAST = 7, 12
 CHECK = [sys.executable, "-m", "rocm_doctor", "check", "--static", "--json", "--python"]
 SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
 REQUIREMENTS = "".join(f'Requires-Dist: other{n}>=1.0\nRequires-Dist: dev{n}; extra == "dev"\n' for n in range(5))
 
 
-def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds, and peak MiB."""
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+
+
+def measure(command: list[str]) -> Cost:
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _pid, status, usage = os.wait4(child.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1), command
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def side_by_side(*commands: list[str]) -> list[list[float]]:
-    """The medians of each command, taken in turns after one round to warm the caches."""
+def side_by_side(*commands: list[str]) -> list[Cost]:
+    """Return the medians of each command, taken in turns after one round to warm the caches."""
     rounds = [[measure(command) for command in commands] for _ in range(ROUNDS + 1)][1:]
-    return [[statistics.median(values) for values in zip(*runs, strict=True)] for runs in zip(*rounds, strict=True)]
+    return [Cost(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
 
 
 def simulated(root: Path, packages: int, partitions: int, tool: str = "") -> list[str]:
@@ -51,18 +60,23 @@ def simulated(root: Path, packages: int, partitions: int, tool: str = "") -> lis
     return ["bwrap", *mounts, "--setenv", "PATH", f"{root}/bin", *CHECK, f"{root}/venv"]
 
 
-def main(python: str) -> int:
-    (ours, memory), (theirs, _memory) = side_by_side([*CHECK, python], [python, "-m", "torch.utils.collect_env"])
-    print(f"check --static {ours:.3f} s, collect_env {theirs:.2f} s: {theirs / ours:.1f} times as fast (target 10)")
-    print(f"peak memory {memory:.0f} MiB (target: under 60)")
-    with tempfile.TemporaryDirectory() as folder:
-        usual, huge = simulated(Path(folder, "a"), 200, 1), simulated(Path(folder, "b"), 2000, 64)
-        (small, _memory), (large, _memory) = side_by_side(usual, huge)
-        delay = measure(simulated(Path(folder, "c"), 200, 1, "/bin/sleep 600"))[0] - small
+def main(python: str, folder: Path) -> int:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+    ours, theirs = side_by_side([*CHECK, python], [python, "-m", "torch.utils.collect_env"])
+    ratio, cpu_ratio = theirs.seconds / ours.seconds, theirs.cpu_seconds / ours.cpu_seconds
+    print(f"check --static {ours.seconds:.3f} s, collect_env {theirs.seconds:.2f} s")
+    print(f"{ratio:.1f} times as fast (target {TIMES_AS_FAST})")
+    print(f"CPU time {ours.cpu_seconds:.3f} s and {theirs.cpu_seconds:.2f} s: {cpu_ratio:.1f} times")
+    print(f"peak memory {ours.peak_mib:.0f} MiB (target: under 60)")
+    usual, huge = simulated(folder / "a", 200, 1), simulated(folder / "b", 2000, 64)
+    small, large = (cost.seconds for cost in side_by_side(usual, huge))
+    delay = measure(simulated(folder / "c", 200, 1, "/bin/sleep 600")).seconds - small
     print(f"200 packages, 1 GPU {small:.3f} s; 2,000 and 64 {large:.3f} s: {large / small:.1f} times (target 3)")
     print(f"a hung rocminfo adds {delay:.1f} s (target 5)")
-    return int(theirs / ours < 10 or memory >= 60 or large / small > 3 or delay > 5)
+    return int(ratio < TIMES_AS_FAST or ours.peak_mib >= 60 or large / small > 3 or delay > 5)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(sys.argv[1], Path(scratch)))

@@ -12,7 +12,7 @@ import msgspec
 
 from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.journal import Journal, PackageChange, Unreadable
-from rocm_doctor.changes.store import Store
+from rocm_doctor.changes.store import Store, is_lost
 from rocm_doctor.changes.transaction import naming_failures
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
@@ -82,14 +82,6 @@ def history(environment: Environment | None) -> History:
         lost=tuple(str(folder) for folder in absent if is_lost(folder)),
         closed=tuple(str(folder) for folder in absent if not is_lost(folder)),
     )
-
-
-def is_lost(folder: Path) -> bool:
-    """Whether a folder of journals is gone or emptied, rather than another user's."""
-    try:
-        return os.access(folder, os.W_OK) or not os.listdir(folder)
-    except OSError as error:
-        return not isinstance(error, PermissionError)
 
 
 def absence_lines(store: Store) -> Iterator[Line]:

@@ -273,3 +273,11 @@ def interrupted(environment: Environment) -> bool:
             return True
     except Busy:
         return False
+
+
+def is_lost(folder: Path) -> bool:
+    """Whether a folder of journals is gone or emptied, rather than another user's."""
+    try:
+        return os.access(folder, os.W_OK) or not os.listdir(folder)
+    except OSError as error:
+        return not isinstance(error, PermissionError)

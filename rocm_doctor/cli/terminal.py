@@ -71,19 +71,21 @@ def deliver(result: object, as_json: bool, next_step: str | None = None) -> None
 
 def warn_if_interrupted(python: "Interpreter") -> None:
     """For a command that only reads."""
-    from rocm_doctor.changes.history import interrupted_lines
     from rocm_doctor.changes.store import interrupted
     from rocm_doctor.environment.environment import Environment
 
     if interrupted(Environment(python)):
+        from rocm_doctor.changes.history import interrupted_lines
+
         output.show(interrupted_lines(), err=True)
 
 
 def warn_if_lost(python: "Interpreter") -> None:
     """Report a history that is gone. One that is merely another user's is no news for a command that only reads."""
-    from rocm_doctor.changes.history import absence_lines, is_lost
-    from rocm_doctor.changes.store import Store
+    from rocm_doctor.changes.store import Store, is_lost
     from rocm_doctor.environment.environment import Environment
 
     if any(map(is_lost, (store := Store.of(Environment(python))).absent())):
+        from rocm_doctor.changes.history import absence_lines
+
         output.show(absence_lines(store), err=True)

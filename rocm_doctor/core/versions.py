@@ -1,6 +1,7 @@
 """Version comparison that tolerates whatever a machine holds."""
 
 import re
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -77,3 +78,19 @@ def requirement(text: str) -> Requirement | None:
 
 def name_of(text: str) -> str:
     return canonicalize_name(Requirement(text).name)
+
+
+def parsed(texts: Iterable[str]) -> list[Requirement]:
+    """Parse requirements, give them canonical names, and leave out those that are not valid."""
+    found = list(filter(None, map(requirement, texts)))
+    for needed in found:
+        needed.name = canonicalize_name(needed.name)
+    return found
+
+
+def applies(needed: Requirement, markers: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
+    """Whether a requirement's marker holds. One that cannot be evaluated does not."""
+    try:
+        return not needed.marker or any(needed.marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
+    except (ValueError, KeyError):
+        return False

@@ -5,14 +5,13 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.snapshot import Package
-from rocm_doctor.core.versions import requirement
+from rocm_doctor.core.versions import applies, parsed
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.system.trees import BYTECODE, is_folder, walk
 
@@ -43,7 +42,9 @@ class Distribution:
 
     @cached_property
     def requires(self) -> list[Requirement]:
-        """With canonical names, whatever their markers."""
+        """List the package's requirements by canonical name, ignoring markers."""
+        from importlib.metadata import PathDistribution  # Slow to import.
+
         try:
             stated = PathDistribution(self.kept_at or self.record).requires or ()
         except (OSError, TypeError, ValueError):  # A damaged record requires nothing.
@@ -82,21 +83,6 @@ class Distribution:
         }
         public = [top for top in tops if top.isidentifier() and not top.startswith("_")]
         return next((top for top in public if len(public) == 1 or canonicalize_name(top) == self.name), None)
-
-
-def parsed(texts: Iterable[str]) -> list[Requirement]:
-    found = list(filter(None, map(requirement, texts)))
-    for needed in found:
-        needed.name = canonicalize_name(needed.name)
-    return found
-
-
-def applies(needed: Requirement, markers: Mapping[str, str], extras: Iterable[str] = ()) -> bool:
-    """Whether its marker holds. One that cannot be evaluated does not."""
-    try:
-        return not needed.marker or any(needed.marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
-    except (ValueError, KeyError):
-        return False
 
 
 def needs_of(installed: Mapping[str, list[Requirement]], markers: Mapping[str, str]) -> dict[str, list[Requirement]]:

@@ -1,9 +1,7 @@
 """What a package's files say about it: its module, its version, and whether a record is true of them."""
 
-import base64
 import contextlib
 import csv
-import hashlib
 import itertools
 import os
 import re
@@ -70,6 +68,9 @@ def with_module(host: Host, package: Package) -> Package:
 
 def has_recorded_hash(file: IO[bytes], algorithm: str, wanted: str) -> bool:
     """Whether a file has the hash that a RECORD gives it, in base64 or, as some builders write it, in hexadecimal."""
+    import base64
+    import hashlib  # It loads OpenSSL, and few records are in doubt.
+
     found = hashlib.new(algorithm)
     while chunk := file.read(MIB):
         found.update(chunk)

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from email.parser import HeaderParser
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -16,6 +15,8 @@ from rocm_doctor.environment.host import Host
 
 _HEAD_BYTES = 1 << 14
 _END_OF_HEADER = re.compile(r"\n\r?\n")
+# A line that starts with a space continues a field. The email parser would take a tenth of a check's time.
+_FIELD = re.compile(r"(?im)^(Name|Version|Requires-Dist):(.*(?:\n[ \t].*)*)")
 
 
 def _worth_recording(requirements: Iterable[str]) -> tuple[str, ...]:
@@ -24,15 +25,16 @@ def _worth_recording(requirements: Iterable[str]) -> tuple[str, ...]:
 
 
 def parse_metadata(text: str, location: str, info: str) -> Package:
-    stated = HeaderParser().parsestr(_END_OF_HEADER.split(text, 1)[0])
+    fields = [(key.lower(), value.strip()) for key, value in _FIELD.findall(_END_OF_HEADER.split(text, 1)[0])]
+    stated = dict(reversed(fields))
     folder_name, _dash, folder_version = info.rpartition(".")[0].partition("-")
     return Package(
-        name=canonicalize_name(stated.get("Name", folder_name).strip() or folder_name),
-        version=stated.get("Version", "").strip() or folder_version.split("-py")[0],
+        name=canonicalize_name(stated.get("name") or folder_name),
+        version=stated.get("version") or folder_version.split("-py")[0],
         location=location,
         info=info,
-        requires=_worth_recording(stated.get_all("Requires-Dist", ())),
-        damaged=not (stated.get("Name") and stated.get("Version")),
+        requires=_worth_recording(value for key, value in fields if key == "requires-dist"),
+        damaged=not (stated.get("name") and stated.get("version")),
     )
 
 

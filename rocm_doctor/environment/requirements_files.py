@@ -1,6 +1,5 @@
 """Requirements and constraints files, read as pip reads them."""
 
-import tempfile
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
@@ -20,6 +19,8 @@ _OPTIONS = {
 
 def parse_requirements(text: str) -> RequirementLines:
     """The files that it includes are named among the options, and not read."""
+    import tempfile
+
     from pip_requirements_parser import RequirementsFile
 
     with tempfile.NamedTemporaryFile("w", encoding="utf-8-sig", errors="replace") as copy:

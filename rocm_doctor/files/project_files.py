@@ -8,7 +8,7 @@ from pathlib import Path
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.files.kinds import kind_of
 from rocm_doctor.core.i18n import _
-from rocm_doctor.tables.tutorials import ROCM_SOURCE
+from rocm_doctor.core.machine.torch_family import ROCM_SOURCE
 
 MOST_FILES = 2000
 MOST_ENTRIES = 100_000

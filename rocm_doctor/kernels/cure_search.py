@@ -12,7 +12,7 @@ from rocm_doctor.core.machine.snapshot import Cure, Trial
 from rocm_doctor.kernels.candidates import candidates
 from rocm_doctor.probes.trial_plan import TrialRequest
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.rules.runs.trial_rules import fault_of
+from rocm_doctor.rules.trial_rules import fault_of
 
 SAFER = {"bf16": ("fp16", "fp32"), "fp16": ("bf16", "fp32")}
 INCURABLE = ("import-failed",)

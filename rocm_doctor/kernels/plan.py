@@ -29,7 +29,7 @@ from rocm_doctor.probes.trial_plan import (
 )
 from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.rules.machine.live_rules import spare_gpus, wanted_precision
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 
 
 class NothingToTry(DoctorError):

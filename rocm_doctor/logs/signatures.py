@@ -48,7 +48,7 @@ class Pattern:
 @cache
 def load_signatures() -> dict[str, Signature]:
     found: dict[str, Signature] = {}
-    for file in sorted((DATA / "signatures").iterdir(), key=lambda file: file.name):
+    for file in sorted((DATA / "signatures").iterdir()):
         found |= msgspec.toml.decode(file.read_bytes(), type=dict[str, Signature])
     return found
 

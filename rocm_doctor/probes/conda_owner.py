@@ -10,11 +10,11 @@ import msgspec
 
 from rocm_doctor.core.machine.owner import CONDA, Owner, Synced
 from rocm_doctor.core.machine.snapshot import Interpreter
+from rocm_doctor.core.machine.torch_family import NEED_TORCH, ROCM_SOURCE
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.requirements_files import parse_requirements
 from rocm_doctor.projects.conda_specs import brings_conda_torch, from_conda
-from rocm_doctor.tables.tutorials import NEED_TORCH, ROCM_SOURCE
 
 _NAME = re.compile(r"(environment.*|.*env|conda.*)\.ya?ml")
 _SOURCES = ("--index-url", "--extra-index-url", "--find-links")

@@ -15,11 +15,10 @@ from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.owner import LOCKS, Owner, OwnerTool, Synced
 from rocm_doctor.core.machine.snapshot import Interpreter, Package
-from rocm_doctor.core.machine.torch_family import in_family, is_same_index
+from rocm_doctor.core.machine.torch_family import NEED_TORCH, ROCM_SOURCE, in_family, is_same_index
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.versions import requirement, satisfies
 from rocm_doctor.environment.host import Host
-from rocm_doctor.tables.tutorials import NEED_TORCH, ROCM_SOURCE
 
 PYPROJECT = "pyproject.toml"
 MOST_LOCK_BYTES = 64 << 20

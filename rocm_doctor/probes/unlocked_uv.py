@@ -8,9 +8,9 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.snapshot import Package
-from rocm_doctor.environment.distributions import applies, parsed
+from rocm_doctor.core.machine.torch_family import NEED_TORCH, ROCM_SOURCE
+from rocm_doctor.core.versions import applies, parsed
 from rocm_doctor.environment.host import Host
-from rocm_doctor.tables.tutorials import NEED_TORCH, ROCM_SOURCE
 
 _INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
 

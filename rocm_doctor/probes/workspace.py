@@ -13,7 +13,7 @@ from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.machine.hub_settings import hub_home
 from rocm_doctor.core.machine.snapshot import Interpreter, Workspace
 from rocm_doctor.core.machine.torch_family import in_family
-from rocm_doctor.environment.distributions import applies
+from rocm_doctor.core.versions import applies
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.installers import read_installer_settings
 from rocm_doctor.environment.startup import GUARD_FILE, HOOK, cure_code, guard_constraints, read_startup

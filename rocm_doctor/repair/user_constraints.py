@@ -11,8 +11,7 @@ import msgspec
 from rocm_doctor.changes.action import read_text
 from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.core.machine.torch_family import in_family
-from rocm_doctor.core.versions import excludes
-from rocm_doctor.environment.distributions import applies
+from rocm_doctor.core.versions import applies, excludes
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.requirements_files import parse_requirements
 from rocm_doctor.repair.plan import Plan

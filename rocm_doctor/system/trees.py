@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
 import os
 import shutil
 import stat
@@ -44,6 +43,8 @@ def tree_size(path: Path) -> int:
 
 def digest(path: Path) -> str | None:
     """Of names, link targets and contents; None when nothing is there."""
+    import hashlib  # It loads OpenSSL, of which a check has no need.
+
     if not os.path.lexists(path):
         return None
     total = hashlib.sha256()

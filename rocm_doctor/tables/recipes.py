@@ -1,6 +1,5 @@
 """Load a recipe: a built-in one by its name, or a user's by its path."""
 
-from importlib.resources import files
 from pathlib import Path
 
 import msgspec
@@ -9,12 +8,12 @@ from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.models.recipe import DEFAULT, FREE_FORM, TINY, VERSION, Recipe
 
-BUILT_IN = files("rocm_doctor.recipes")
+BUILT_IN = Path(__file__).parents[1] / "recipes"
 MAX_BYTES = 1 << 20
 
 
 def recipe_names() -> list[str]:
-    return sorted(file.name.removesuffix(".toml") for file in BUILT_IN.iterdir() if file.name.endswith(".toml"))
+    return sorted(file.stem for file in BUILT_IN.glob("*.toml"))
 
 
 def list_recipes() -> list[Recipe]:
@@ -24,7 +23,7 @@ def list_recipes() -> list[Recipe]:
 def load_recipe(name: str) -> Recipe:
     """A built-in recipe by its name, or a user's by its path."""
     built_in = name in recipe_names()
-    path = Path(str(BUILT_IN / f"{name}.toml")) if built_in else Path(name)
+    path = BUILT_IN / f"{name}.toml" if built_in else Path(name)
     try:
         if not path.is_file():
             message = _("There is no recipe or file called {name}. The recipes are: {names}.")

@@ -1,6 +1,5 @@
 """Where the tables come from: this release, or a newer set that was installed, which is one TOML file."""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.system.state_folder import state_home
 
 FORMAT = 1
-DATA = files("rocm_doctor.rules") / "data"
+DATA = Path(__file__).parents[1] / "rules/data"
 
 
 class InstalledSet(NamedTuple):
@@ -33,9 +32,8 @@ def installed_set() -> InstalledSet | None:
 
 def built_in_content() -> dict[str, Any]:
     merged: dict[str, Any] = {}
-    for file in sorted(DATA.iterdir(), key=lambda file: file.name):
-        if file.name.endswith(".toml"):
-            merged |= msgspec.toml.decode(file.read_bytes())
+    for file in sorted(DATA.glob("*.toml")):
+        merged |= msgspec.toml.decode(file.read_bytes())
     return merged
 
 

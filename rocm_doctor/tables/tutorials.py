@@ -10,12 +10,7 @@ from rocm_doctor.core.files.written_job import Base, Dotted, Setting
 from rocm_doctor.core.tables import Row
 from rocm_doctor.tables.sets import DATA
 
-ROCM_SOURCE = re.compile(r"rocm|amd\.com|radeon|gfx\d|therock", re.IGNORECASE)
 GEMMA4 = re.compile(r"gemma[-_]?4(?![0-9b])", re.IGNORECASE)
-NEED_TORCH = (
-    "accelerate", "axolotl", "bitsandbytes", "deepspeed", "llamafactory", "ms-swift", "peft", "sentence-transformers",
-    "timm", "trl", "unsloth",
-)  # fmt: skip
 _TRAINER_CALL = re.compile(r".*(Arguments|Config|Trainer)|from_pretrained")
 
 

@@ -26,7 +26,7 @@ from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.reports.lines import Line, paragraph
 from rocm_doctor.rules.base import manual
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 from rocm_doctor.smoke.trainer_task import DEFAULTS, NO_GPU
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.other_builds import BuildOptions, try_other_builds

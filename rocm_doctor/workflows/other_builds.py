@@ -31,7 +31,7 @@ from rocm_doctor.repair.plan_actions import actions_for, expected_download, reco
 from rocm_doctor.repair.repair_text import plan_lines, undo_line
 from rocm_doctor.repair.user_constraints import with_constraints_following
 from rocm_doctor.reports.lines import MARKS, Line, paragraph
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 from rocm_doctor.system.state_folder import state_home
 from rocm_doctor.system.trees import discard
 from rocm_doctor.wheels.choice.ranking import known_issues

@@ -19,8 +19,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.text import shell
-from rocm_doctor.core.versions import name_of, satisfies, series
-from rocm_doctor.environment.distributions import applies
+from rocm_doctor.core.versions import applies, name_of, satisfies, series
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.files.saved_files import SavedText, load_text
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose

@@ -3,8 +3,9 @@
 from rocm_doctor.core.files.written_job import Container, WrittenJob
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.torch_family import ROCM_SOURCE
 from rocm_doctor.rules.base import Findings, found_at, rule
-from rocm_doctor.tables.tutorials import ROCM_SOURCE, known_image
+from rocm_doctor.tables.tutorials import known_image
 
 _DEVICES = ("/dev/kfd", "/dev/dri")
 

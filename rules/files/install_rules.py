@@ -9,13 +9,13 @@ from rocm_doctor.core.files.written_job import Image, WrittenJob
 from rocm_doctor.core.findings import Finding, Severity
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.machine.torch_family import TRITONS, is_runtime
+from rocm_doctor.core.machine.torch_family import ROCM_SOURCE, TRITONS, is_runtime
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import numbers, satisfies
 from rocm_doctor.rules.base import Findings, found_at, rule
 from rocm_doctor.rules.files.torch_corrections import corrected, family_parts, rocm_torch, without
 from rocm_doctor.rules.files.torch_installs import WrongTorch, offering_rocm, wrong_torches
-from rocm_doctor.tables.tutorials import ROCM_SOURCE, known_image, on_rocm
+from rocm_doctor.tables.tutorials import known_image, on_rocm
 from rocm_doctor.wheels.choice.listed_builds import PER_FAMILY
 from rocm_doctor.wheels.choice.ranking import ranked_builds
 

@@ -8,10 +8,10 @@ from packaging.requirements import Requirement
 
 from rocm_doctor.core.files.written_job import InstallCommand, Requested, Setup, WrittenJob
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.machine.torch_family import COMPANIONS
+from rocm_doctor.core.machine.torch_family import COMPANIONS, NEED_TORCH, ROCM_SOURCE
 from rocm_doctor.core.versions import satisfies
 from rocm_doctor.projects.conda_specs import brings_conda_torch
-from rocm_doctor.tables.tutorials import NEED_TORCH, ROCM_SOURCE, on_rocm
+from rocm_doctor.tables.tutorials import on_rocm
 
 OTHER_BUILD = re.compile(r"(?:^|[/+_=]|%2B)(cu\d+|cuda[\d.]*|cpu|xpu)(?![a-z])")
 CONDA_TORCH = re.compile(r"torch|torchvision|torchaudio|pytorch-(cuda|gpu|cpu)")

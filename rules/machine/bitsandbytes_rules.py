@@ -20,7 +20,7 @@ from rocm_doctor.rules.machine.helpers import (
 )
 from rocm_doctor.rules.machine.issue_matching import matches, reported
 from rocm_doctor.rules.machine.live_rules import GPU_WORKS, failures
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 from rocm_doctor.wheels.choice.ranking import has_bitsandbytes_library, nearest_library
 
 

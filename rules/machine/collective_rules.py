@@ -6,7 +6,7 @@ from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import need_rocm_torch, variable
 from rocm_doctor.rules.machine.issue_matching import reported
 from rocm_doctor.rules.machine.live_rules import GPU_WORKS, failures, need_trials
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 
 _ONE_GPU_WORKS = (*GPU_WORKS, "gpu-compute-failed")
 

@@ -21,7 +21,7 @@ from rocm_doctor.rules.machine.helpers import (
     try_kernels,
     variable,
 )
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 from rocm_doctor.wheels.choice.ranking import best_build, known_issues
 
 EXPERIMENTAL_ATTENTION = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"

@@ -25,7 +25,7 @@ from rocm_doctor.rules.machine.helpers import (
     unset,
     variable,
 )
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 
 TORCH_LOADS = (*RIGHT_TORCH, "rocm-lib-missing", "glibcxx-too-old", "glibc-execstack")
 GPU_WORKS = (

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import numbers, satisfies
+from rocm_doctor.rules import trial_rules
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import (
     ROCM_TORCH,
@@ -16,7 +17,6 @@ from rocm_doctor.rules.machine.helpers import (
 )
 from rocm_doctor.rules.machine.issue_matching import reported
 from rocm_doctor.rules.machine.live_rules import GPU_WORKS, failures, need_trials, wanted_precision
-from rocm_doctor.rules.runs import trial_rules
 
 _COMPUTES = (*GPU_WORKS, "hipblaslt-fault", "gpu-compute-failed")
 TRL_WITH_TRITON = ">=1.20"

@@ -5,14 +5,13 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.findings import Fix, InstallFromTorchIndex, Require, Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
-from rocm_doctor.core.versions import is_below, name_of, numbers, requirement, satisfies
+from rocm_doctor.core.versions import is_below, name_of, numbers, parsed, satisfies
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import automatic
 from rocm_doctor.rules.machine.issue_matching import reported
@@ -61,8 +60,7 @@ def unmet(case: Case, needed: Requirement, by: Package | None) -> Unmet | None:
 
 def _unmet(case: Case, how: str) -> Iterator[Unmet]:
     """Of the recipe's requirements, and of their own."""
-    for wanted in filter(None, map(requirement, case.goal.requirements)):
-        wanted.name = canonicalize_name(wanted.name)
+    for wanted in parsed(case.goal.requirements):
         owner = case.packages.get(wanted.name) if wanted.name not in _HAVE_OWN_RULES else None
         for needed, by in [
             (wanted, None),

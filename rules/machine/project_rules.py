@@ -13,11 +13,10 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.owner import CONDA, Owner, Synced
 from rocm_doctor.core.machine.snapshot import Package
-from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, in_family, is_runtime
+from rocm_doctor.core.machine.torch_family import COMPANIONS, ROCM_SOURCE, TRITONS, in_family, is_runtime
 from rocm_doctor.core.versions import is_below, local_tag, numbers, requirement, satisfies
 from rocm_doctor.rules.base import Findings, Irrelevant, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import automatic
-from rocm_doctor.tables.tutorials import ROCM_SOURCE
 
 _OTHER_BACKEND = re.compile(r"\b(cu[0-9]{2,3}|cpu|xpu)\b")
 

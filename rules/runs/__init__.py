@@ -1,5 +1,6 @@
 """Rules that judge what was observed: the rows and the `Record` of a smoke run, trials, or a user's own job."""
 
+from rocm_doctor.rules import trial_rules
 from rocm_doctor.rules.base import rules_in
 from rocm_doctor.rules.runs import (
     capacity_rules,
@@ -8,7 +9,6 @@ from rocm_doctor.rules.runs import (
     learning_rules,
     row_rules,
     token_rules,
-    trial_rules,
     use_rules,
 )
 

@@ -162,7 +162,17 @@ def test_a_static_check_imports_nothing_heavy(environment):
         for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     }
     assert "rocm_doctor.machine.judging" in imported
-    assert not imported & {"textual", "rich", "torch", "psutil", "uv"}
+    ours = {name.removeprefix("rocm_doctor.") for name in imported if name.startswith("rocm_doctor.")}
+    assert {name.partition(".")[0] for name in ours} <= {
+        "changes", "cli", "core", "environment", "in_target", "machine", "models", "probes", "reports", "rules",
+        "system", "tables", "wheels", "workflows",
+    }  # fmt: skip
+    assert not ours & {
+        "changes.transaction", "core.runs", "environment.tasks", "rules.files", "rules.runs", "tables.tutorials",
+        "wheels.resolving", "workflows.dialogue",
+    }  # fmt: skip
+    assert not imported & {"textual", "rich", "torch", "psutil", "uv", "unearth", "re2", "tomlkit", "ruamel"}
+    assert not imported & {"email", "hashlib", "importlib.metadata", "socket", "statistics", "zipfile"}
 
 
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")

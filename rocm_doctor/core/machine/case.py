@@ -2,10 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.copies import in_effect
 from rocm_doctor.core.machine.devices import Device, describe, visible
@@ -13,9 +12,10 @@ from rocm_doctor.core.machine.snapshot import Extension, Package, Snapshot, Tria
 from rocm_doctor.core.models.goal import Goal
 from rocm_doctor.core.tables import Build, KnownIssue, Tables
 from rocm_doctor.core.text import GIB, shell
-from rocm_doctor.core.versions import Numbers, local_tag, name_of, numbers, requirement, satisfies, series
+from rocm_doctor.core.versions import Numbers, applies, local_tag, name_of, numbers, parsed, satisfies, series
 
 ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+_parsed_once = lru_cache(maxsize=1024)(parsed)  # Many rules ask for the same requirements.
 _OPTIONS_OF = {
     "check": ("--recipe", "--model", "--tables", "--gpu"),
     "fix": ("--recipe", "--model", "--tables", "--gpu"),
@@ -160,7 +160,7 @@ class Case:
             and (issue.allocator_option or "") in allocator.replace(" ", "")
             and issue.allocator_also in allocator
             and (not issue.heads_above or bool(model and model.largest_head > issue.heads_above))
-            and (not (beside := requirement(issue.beside)) or self._has_or_will_get(beside))
+            and all(map(self._has_or_will_get, parsed([issue.beside])))
         )
 
     @property
@@ -179,22 +179,12 @@ class Case:
         return next((found for found in self.snapshot.extensions if found.name == name), None)
 
     def applies(self, needed: Requirement) -> bool:
-        """Whether its marker holds on this interpreter. One that cannot be evaluated does not."""
-        try:
-            return not needed.marker or needed.marker.evaluate(self.snapshot.python.markers)
-        except (ValueError, KeyError):
-            return False
+        return applies(needed, self.snapshot.python.markers)
 
     def requirements_of(self, package: Package, mentioning: str = "") -> list[Requirement]:
         """List what a package needs on this interpreter, extras aside, with canonical names."""
-        found = []
-        for text in package.requires:
-            if mentioning not in text.lower() or re.search(r"extra\s*==", text) or not (parsed := requirement(text)):
-                continue
-            if self.applies(parsed):
-                parsed.name = canonicalize_name(parsed.name)
-                found.append(parsed)
-        return found
+        texts = (text for text in package.requires if mentioning in text.lower() and not re.search(r"extra\s*==", text))
+        return [needed for needed in _parsed_once(tuple(texts)) if self.applies(needed)]
 
     def dependents(self, name: str) -> dict[str, Requirement]:
         """The installed packages that require `name`."""

@@ -9,6 +9,11 @@ from rocm_doctor.core.redaction import HIDDEN, hide_secrets
 
 COMPANIONS = ("torchvision", "torchaudio")
 TRITONS = frozenset({"triton", "triton-rocm", "pytorch-triton", "pytorch-triton-rocm"})
+ROCM_SOURCE = re.compile(r"rocm|amd\.com|radeon|gfx\d|therock", re.IGNORECASE)
+NEED_TORCH = (
+    "accelerate", "axolotl", "bitsandbytes", "deepspeed", "llamafactory", "ms-swift", "peft", "sentence-transformers",
+    "timm", "trl", "unsloth",
+)  # fmt: skip
 
 _ROCM_RUNTIME = re.compile(r"rocm|rocm-(sdk-.+|bootstrap|profiler)|amd-torch(vision|audio)?-device-.+")
 _CUDA_RUNTIME = re.compile(

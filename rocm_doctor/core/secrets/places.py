@@ -35,7 +35,6 @@ _UNNAMED = [
     r"((?:密码|密碼|密钥|密鑰|秘钥|口令|访问令牌)['\"]?(?: ?[:：=]|[是为]) ?['\"]?)([!#-&(-+\--~]{4,})",
     r"(\bBearer +)((?=[A-Za-z]*[\d_.~+/=-]\w|[A-Za-z]{20})[\w.~+/=-]{8,})",
 ]
-_UNNAMED_SECRETS = [re.compile(pattern) for pattern in _UNNAMED]
 _MAY_BE_UNNAMED = re.compile(r"login|save_token|[Aa]uth|sshpass|curl|wget|value: |Bearer|echo|printf|[密秘令]")
 
 
@@ -45,8 +44,8 @@ def hide_by_place(text: str) -> str:
         parts += [text[shown_from:start], HIDDEN]
         shown_from = end
     text = "".join([*parts, text[shown_from:]])
-    for pattern in _UNNAMED_SECRETS if _MAY_BE_UNNAMED.search(text) else ():
-        text = pattern.sub(lambda found: found[1] + HIDDEN if is_secret("secret", found[2]) else found[0], text)
+    for pattern in _UNNAMED if _MAY_BE_UNNAMED.search(text) else ():
+        text = re.sub(pattern, lambda found: found[1] + HIDDEN if is_secret("secret", found[2]) else found[0], text)
     return text
 
 

@@ -8,11 +8,11 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.files.written_job import InstallCommand, Requested, Switch
+from rocm_doctor.core.machine.torch_family import ROCM_SOURCE
 from rocm_doctor.core.versions import requirement
 from rocm_doctor.files.excerpt import Excerpt
 from rocm_doctor.files.formats.toml_documents import parse_toml
 from rocm_doctor.files.scope import Scope
-from rocm_doctor.tables.tutorials import ROCM_SOURCE
 
 
 class _Locked(msgspec.Struct, rename="kebab"):

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rocm_doctor.core.machine.torch_family import ROCM_SOURCE
 from rocm_doctor.files.excerpt import Excerpt, Unit
 from rocm_doctor.files.formats.guides import read_markdown
 from rocm_doctor.files.formats.python_source import read_scripts
 from rocm_doctor.files.ipynb import cells_of
 from rocm_doctor.files.saved_files import MOST_CODE_BYTES, refuse_past
 from rocm_doctor.files.scope import Scope
-from rocm_doctor.tables.tutorials import ROCM_SOURCE
 
 _SHELLS = ("bash", "sh", "shell", "zsh", "sx", "system", "!")
 _STILL_PYTHON = ("time", "timeit", "capture", "prun", "python", "python3")

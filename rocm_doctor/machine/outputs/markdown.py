@@ -10,7 +10,7 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.copies import STACK
 from rocm_doctor.machine.outputs.text import heading, layer_lines, tally
 from rocm_doctor.reports.lines import finding_lines
-from rocm_doctor.rules.runs.trial_rules import describe
+from rocm_doctor.rules.trial_rules import describe
 
 
 def code_block(lines: Iterable[str]) -> str:

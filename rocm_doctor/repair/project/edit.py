@@ -17,8 +17,8 @@ from rocm_doctor.core.machine.owner import Owner
 from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, TorchIndex, in_family
 from rocm_doctor.core.redaction import HIDDEN
-from rocm_doctor.core.versions import local_tag, name_of, numbers, satisfies, series
-from rocm_doctor.environment.distributions import Distribution, parsed
+from rocm_doctor.core.versions import local_tag, name_of, numbers, parsed, satisfies, series
+from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import local_path
 from rocm_doctor.environment.requirements_files import parse_requirements

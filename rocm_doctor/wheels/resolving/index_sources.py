@@ -12,8 +12,7 @@ from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.core.models.recipe import DEFAULT
-from rocm_doctor.core.versions import name_of, satisfies
-from rocm_doctor.environment.distributions import parsed
+from rocm_doctor.core.versions import name_of, parsed, satisfies
 from rocm_doctor.environment.installers import is_on, local_path, without_login
 from rocm_doctor.tables.matrix import load_tables
 from rocm_doctor.tables.recipes import load_recipe

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import in_family
-from rocm_doctor.core.versions import satisfies
-from rocm_doctor.environment.distributions import Distribution, needs_of, parsed
+from rocm_doctor.core.versions import parsed, satisfies
+from rocm_doctor.environment.distributions import Distribution, needs_of
 from rocm_doctor.environment.environment import Environment
 
 

@@ -26,8 +26,7 @@ from rocm_doctor.core.machine.snapshot import Snapshot
 from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import size
-from rocm_doctor.core.versions import name_of, satisfies, series
-from rocm_doctor.environment.distributions import applies, parsed
+from rocm_doctor.core.versions import applies, name_of, parsed, satisfies, series
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import is_on
 from rocm_doctor.projects.toml_edits import index_names
