@@ -29,7 +29,6 @@ nav:
       - pinning.md
       - many-machines.md
       - files.md
-      - pasted.md
       - kernels.md
       - smoke.md
       - your-rows.md

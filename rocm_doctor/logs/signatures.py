@@ -1,4 +1,4 @@
-"""The log signatures of rules/data/signatures/, typed. docs/explain.md says how to add one."""
+"""The log signatures of rules/data/signatures/, typed. docs/extending.md says how to add one."""
 
 import re
 from functools import cache, cached_property

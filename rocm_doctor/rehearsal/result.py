@@ -1,4 +1,4 @@
-"""What `rehearse` found. docs/formats.md describes its JSON."""
+"""What `rehearse` found. docs/rehearse.md describes its JSON."""
 
 import os
 from collections.abc import Sequence

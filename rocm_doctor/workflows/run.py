@@ -24,7 +24,7 @@ UNSCANNED_BYTES = 4 << 20
 
 
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
-    """How a command ended, and what was found. docs/formats.md describes its JSON."""
+    """How a command ended, and what was found. docs/explain.md describes its JSON."""
 
     schema: int = 1
     status: int  # As a shell gives it.
