@@ -156,8 +156,12 @@ class Encoder:
         first = len(earlier) % 2  # After the system prompt.
         while (excess := len(self.question(text, earlier)) - self.overhead - room) > 0 and earlier[first:]:
             del earlier[first : first + 2]
-        if excess > 0 and (kept := max(len(tokens := self._tokens(text)) - excess, FEWEST_TOKENS)) < len(tokens):
-            text = self.tokenizer.decode(tokens[:kept]).rstrip("\ufffd")
+        tokens = self._tokens(text) if excess > 0 else []
+        # One cut may not do: white space that the template trims has tokens here, and none in the prompt.
+        while excess > 0 and len(tokens) > FEWEST_TOKENS:
+            tokens = tokens[: max(len(tokens) - excess, FEWEST_TOKENS)]
+            text = self.tokenizer.decode(tokens).rstrip("\ufffd")
+            excess = len(self.question(text, earlier)) - self.overhead - room
         return text, earlier
 
     def encode(self, row: Row) -> Example:
