@@ -1,12 +1,16 @@
+import compileall
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from rocm_doctor.core.i18n import set_language
+
+ROOT = Path(__file__).parent.parent
 
 pytest_plugins = ["tests.support.indexes", "tests.support.vendors"]
 
@@ -15,6 +19,23 @@ settings.load_profile("seeded")
 
 # In a background job SIGINT is ignored, and every command that a test interrupts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The workers fill the cores already, and OpenMP's threads spin while they wait for one.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the bytecode of the doctor and the tests, also under PYTHONDONTWRITEBYTECODE: every child needs it."""
+    for folder in ("rocm_doctor", "rules", "recipes"):
+        compileall.compile_dir(ROOT / folder, quiet=2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", False)
+        return (yield)
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest tests first, so that no core waits for one of them at the end."""
+    items.sort(key=lambda item: "broken" not in item.fixturenames)
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +49,7 @@ def isolated(monkeypatch, tmp_path_factory):
 @pytest.fixture(scope="session")
 def training_python():
     """An interpreter with torch and the newest training stack. Tests must not change it."""
-    python = Path(os.environ.get("TRAINING_PYTHON") or Path(__file__).parent.parent / ".venv-train/bin/python")
+    python = Path(os.environ.get("TRAINING_PYTHON") or ROOT / ".venv-train/bin/python")
     assert python.exists(), f"{python} is missing: run scripts/test.sh, which builds it"
     return python
 
@@ -36,15 +57,16 @@ def training_python():
 @pytest.fixture
 def deepspeed_python(monkeypatch):
     """The training interpreter with DeepSpeed, set to run on the CPU. Only slow tests have it."""
-    python = Path(__file__).parent.parent / ".venv-deepspeed/bin/python"
+    python = ROOT / ".venv-deepspeed/bin/python"
     assert python.exists(), f"{python} is missing: run scripts/test.sh -m slow, which builds it"
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     return python
 
 
 @pytest.fixture
-def broken(training_python, tmp_path):
+def broken(training_python, tmp_path, monkeypatch):
     """The training environment, hard-linked, with a torchvision for another torch and a transformers 4."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Else each child compiles transformers anew.
     folder = tmp_path / "broken"
     subprocess.run([training_python, "-m", "venv", "--without-pip", folder], check=True)
     source, site = (

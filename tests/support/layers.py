@@ -23,7 +23,7 @@ def conda(folder, world, *pins):
         (folder / name).mkdir(parents=True)
     shutil.copy(os.path.realpath(sys.executable), folder / "bin/python")
     for entry in library.iterdir():
-        if not entry.name.endswith(("-packages", "EXTERNALLY-MANAGED", "__pycache__")):
+        if not entry.name.endswith(("-packages", "EXTERNALLY-MANAGED")):
             (folder / "lib" / library.name / entry.name).symlink_to(entry)
     for shared in library.parent.glob("libpython*"):
         (folder / "lib" / shared.name).symlink_to(shared)
