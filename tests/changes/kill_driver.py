@@ -1,19 +1,20 @@
 """Kill a change at many points, recover each time, and print what state was left. Run as a script by the tests.
 
-It forks for each kill, so that the imports are paid once. The product has no hook for this: the kill comes from
-an audit hook that counts the operations on files, or from a timer.
+It forks for each kill, after all the imports. The product has no hook for this: the kill comes from
+an audit hook that counts the operations on files, or from a timer that it starts.
 """
 
 import errno
 import itertools
 import json
+import multiprocessing
 import os
 import random
 import signal
 import sys
-import time
 from pathlib import Path
 
+import rocm_doctor.cli.fix_command  # noqa: F401
 from rocm_doctor.changes.action import Moves
 from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.changes.store import interrupted
@@ -24,6 +25,7 @@ from rocm_doctor.workflows.dialogue import Consent, Dialogue
 from tests.support.stand_ins import doctor, tree
 
 AGREED = Dialogue(Consent(yes=True))
+RANDOM_KILLS = 6
 FILE_OPERATIONS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "shutil.copyfile", "os.chmod"}
 
 
@@ -39,20 +41,25 @@ def separate_file_systems(prefix):
     os.rename = across
 
 
-def killed(work, *, at=None, counts=None, after_seconds=None):
-    """Whether SIGKILL ended `work` before it finished."""
+def killed(work, counts, at=None, delay=0):
+    """Run `work` in a child, and return whether it was killed, and how many operations that `counts` it had begun.
+
+    The kill comes before the one numbered `at`; with a `delay`, that much later, but before the next one.
+    """
+    begun = multiprocessing.RawValue("i")
     if child := os.fork():
-        if after_seconds is not None:
-            time.sleep(after_seconds)
-            os.kill(child, signal.SIGKILL)
-        status = os.waitpid(child, 0)[1]
-        assert os.WIFSIGNALED(status) or status == 0
-        return os.WIFSIGNALED(status)
-    seen = itertools.count()
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, -signal.SIGKILL, -signal.SIGALRM)
+        return status != 0, begun.value
 
     def hook(event, arguments):
-        if counts and counts(event, arguments) and next(seen) == at:
+        if not counts(event, arguments):
+            return
+        if begun.value == at and delay:
+            signal.setitimer(signal.ITIMER_REAL, delay)  # Nothing handles SIGALRM, so it ends the process as SIGKILL.
+        elif at is not None and begun.value >= at:
             os.kill(os.getpid(), signal.SIGKILL)
+        begun.value += 1
 
     sys.addaudithook(hook)
     try:
@@ -65,6 +72,10 @@ def killed(work, *, at=None, counts=None, after_seconds=None):
 
 def any_operation(event, arguments):
     return event in FILE_OPERATIONS
+
+
+def operation_or_child(event, arguments):
+    return event in FILE_OPERATIONS or event == "subprocess.Popen"
 
 
 def journal_write(event, arguments):
@@ -103,9 +114,9 @@ def main(scenario, crossing, prefix, *words):
     if crossing == "exdev":
         separate_file_systems(prefix)
     change = (lambda: doctor(*words)) if words else (lambda: small_change(python))
-    old, began = tree(prefix), time.monotonic()
-    killed(change)
-    seconds, new = time.monotonic() - began, contents(prefix)
+    old = tree(prefix)
+    killed(change, any_operation)
+    new = contents(prefix)
     take_back(python)
     assert old == tree(prefix) != new
 
@@ -121,15 +132,18 @@ def main(scenario, crossing, prefix, *words):
 
     states = []
     if scenario == "random":
-        for moment in (random.Random(seed).betavariate(4, 1.5) * seconds for seed in range(6)):
-            killed(change, after_seconds=moment)
+        chance, operations = random.Random(crossing), killed(change, operation_or_child)[1]
+        state_after_recovery()
+        for part in range(RANDOM_KILLS):  # One in each part of the run.
+            at = int((part + chance.random()) / RANDOM_KILLS * (operations - 1))
+            assert killed(change, operation_or_child, at, delay=10 ** chance.uniform(-5, -2))[0], "no kill landed"
             states.append(state_after_recovery())
     else:
         for at in itertools.count():
             if scenario == "undo":
                 change()
             work = (lambda: take_back(python)) if scenario == "undo" else change
-            cut_short = killed(work, at=at, counts=journal_write if words else any_operation)
+            cut_short, _begun = killed(work, journal_write if words else any_operation, at)
             states.append(state_after_recovery())
             if not cut_short:
                 break

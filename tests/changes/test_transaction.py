@@ -70,7 +70,8 @@ def test_fix_killed_at_each_journal_step(environment, crossing):
 @CROSSINGS
 def test_fix_killed_at_seeded_random_moments(environment, crossing):
     env = environment(*ROCM_TORCH, *OLD_STACK)
-    assert set(drive("random", crossing, env.folder, *env.fix_words("--yes"))) <= {"old", "old, recovered", "new"}
+    states = drive("random", crossing, env.folder, *env.fix_words("--yes"))
+    assert "old, recovered" in states and set(states) <= {"old", "old, recovered", "new"}
 
 
 @CROSSINGS

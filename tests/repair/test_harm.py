@@ -22,7 +22,7 @@ from tests.support.stand_ins import (
     Environment,
     Wheel,
     doctor,
-    killed_at,
+    killed_without,
     transformers,
     tree,
     uv,
@@ -80,12 +80,9 @@ def importable(environment, tmp_path):
 
 def cut_short(env):
     """Kill `fix` as soon as torch is gone."""
-    for rename in range(200):
-        assert killed_at(rename, *env.fix_words("--yes"))
-        if "torch" not in env.versions() and not (env.site / "torch").exists():
-            return env
-        env.run("undo", "--yes")
-    raise AssertionError("torch never left")
+    assert killed_without([env.site / "torch", *env.site.glob("torch-*.dist-info")], *env.fix_words("--yes"))
+    assert "torch" not in env.versions()
+    return env
 
 
 def test_h1_a_minor_package_steps_back_before_a_library_is_ancient(environment, tmp_path):
@@ -553,12 +550,8 @@ def test_undoing_the_guard_offers_to_lift_it_and_tells_the_shell(environment, mo
 
 def test_no_old_file_stays_among_those_installed_after_a_kill(environment):
     env = environment(*ROCM_TORCH, *OLD_STACK)
-    for rename in range(200):
-        env.run("undo", "--yes")
-        assert killed_at(rename, *env.fix_words("--yes"))
-        if "transformers" not in env.versions():
-            break
-    assert (env.site / "transformers/v4.57.6").exists()
+    assert killed_without(env.site.glob("transformers-*.dist-info"), *env.fix_words("--yes"))
+    assert "transformers" not in env.versions() and (env.site / "transformers/v4.57.6").exists()
     env.pip("install", "--no-deps", "transformers==5.5.2")
     assert env.run("undo", "--yes", "--force").status == 0
     assert [path.name for path in env.site.glob("transformers/v*")] == [f"v{env.versions()['transformers']}"]

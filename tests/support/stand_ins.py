@@ -173,9 +173,9 @@ def uv(*words, check=True, **options):
 
 _KILLED = """
 import itertools, os, signal, sys
-at, moves = int(sys.argv.pop(1)), itertools.count()
+is_due, moves = compile(sys.argv.pop(1), "", "eval"), itertools.count()
 def kill(event, arguments):
-    if event == "os.rename" and next(moves) == at:
+    if event == "os.rename" and eval(is_due):
         os.kill(os.getpid(), signal.SIGKILL)
 sys.addaudithook(kill)
 from rocm_doctor.cli import main
@@ -183,11 +183,20 @@ main()
 """
 
 
-def killed_at(rename, *words):
-    """Run the command line in a child, and kill it before its rename of that number. False if it finished first."""
-    run = subprocess.run([sys.executable, "-B", "-c", _KILLED, str(rename), *map(str, words)], capture_output=True)
+def _killed(condition, words):
+    run = subprocess.run([sys.executable, "-B", "-c", _KILLED, condition, *map(str, words)], capture_output=True)
     assert run.returncode != 3, run.stderr.decode()
     return run.returncode < 0
+
+
+def killed_at(rename, *words):
+    """Run the command line in a child, and kill it before its rename of that number. False if it finished first."""
+    return _killed(f"next(moves) == {rename}", words)
+
+
+def killed_without(paths, *words):
+    """Run the command line in a child, and kill it before its first rename that finds all these paths gone."""
+    return _killed(f"not any(map(os.path.exists, {list(map(str, paths))}))", words)
 
 
 def tree(folder):
