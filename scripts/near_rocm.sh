@@ -23,7 +23,7 @@ with_apt() {
 These tests take $2 from Debian or Ubuntu: run apt-get update."
     dpkg-deb --extract "$1"/*.deb "$1"
 }
-with_pip() { .venv-train/bin/python -m pip install --quiet --quiet --no-compile --no-deps --target "$@"; }
+with_pip() { .venv-train/bin/python -m pip install --quiet --quiet --no-deps --target "$@"; }
 
 # once INSTALLER FOLDER PACKAGES...: installs again only when the packages, the place or the Python have changed.
 python=$(.venv-train/bin/python --version)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from msgspec.structs import replace
 
 from rocm_doctor.core.i18n import set_language
+from rocm_doctor.kernels.plan import plan_kernels
 
 ROOT = Path(__file__).parent.parent
 
@@ -44,6 +46,17 @@ def isolated(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("LANGUAGE", "en")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     set_language("en")
+
+
+@pytest.fixture
+def one_trial(monkeypatch):
+    """`heal` makes only its first kernel trial. A stand-in torch fails them all, and each failure starts a search."""
+
+    def plan(*given, **named):
+        whole = plan_kernels(*given, **named)
+        return replace(whole, requests=whole.requests[:1])
+
+    monkeypatch.setattr("rocm_doctor.workflows.kernels.plan_kernels", plan)
 
 
 @pytest.fixture(scope="session")

@@ -84,11 +84,13 @@ def test_pin_and_install_take_the_requirements_of_the_job(env, tmp_path):
     assert "timm" in [change["name"] for change in planned["changes"]]
 
 
+@pytest.mark.usefixtures("one_trial")
 def test_heal_installs_what_the_job_imports(env):
     run = env.run("heal", "train.py", "--static", "--yes", "--device", "cpu", "--torch-index", env.world.wheelhouse)
     assert {"timm": "1.0", "torchvision": "0.28.0+rocm7.2"}.items() <= env.versions().items(), run.out + run.err
 
 
+@pytest.mark.usefixtures("one_trial")
 def test_heal_installs_the_torchvision_that_the_job_imports(env):
     Path("train.py").write_text("import torchvision\n")
     env.run("heal", "train.py", "--static", "--yes", "--device", "cpu", "--torch-index", env.world.wheelhouse)

@@ -63,7 +63,9 @@ def test_from_the_chinese_readme_to_a_trained_adapter(broken, tmp_path_factory):
         assert "torchvision-mismatch" in kernel.run("!rocm-doctor check --static") and "错误" in kernel.page
         assert "torchvision-mismatch" in kernel.run("from peft import LoraConfig") and "修复" in kernel.page
 
-        shown = kernel.run(f"{heal} --device cpu --output run", answer=lambda asked: "y" if "应用" in asked else "n")
+        shown = kernel.run(
+            f"{heal} --device cpu --dtype fp32 --output run", answer=lambda asked: "y" if "应用" in asked else "n"
+        )
         assert "通过" in shown and "<polyline" in shown and "restart-needed" in shown, kernel.page
         assert not re.search(r"(?m)(^ *|`|：)(rocm-doctor [a-z]|export |\. /)", kernel.page), kernel.page
         advice = kernel.run("from peft import LoraConfig").partition("restart-needed")[2]

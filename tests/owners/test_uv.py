@@ -200,6 +200,7 @@ def test_root_leaves_the_files_to_their_owner(project):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("one_trial")
 def test_heal_is_not_done_while_the_project_would_undo_it(project):
     own = project(pyproject(*STACK)).sync()
     own.env.fix("--yes")

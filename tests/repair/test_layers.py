@@ -150,6 +150,7 @@ def test_an_override_that_works_is_no_finding(image, tmp_path):
     assert not findings(venv_over(image(*ROCM_TORCH, *OLD_STACK), tmp_path / "env", *GOOD_STACK))
 
 
+@pytest.mark.usefixtures("one_trial")
 def test_an_uncovering_is_repeated_on_a_fresh_copy_without_an_index(image, tmp_path):
     base = image(*OWN_TORCH, *GOOD_STACK)
     first, second = (venv_over(base, tmp_path / name, *CUDA_TORCH) for name in "ab")

@@ -15,7 +15,7 @@ from rocm_doctor.environment.environment import Environment
 from rocm_doctor.repair.repair_file import load_repair
 from tests.support.stand_ins import CUDA_TORCH, GOOD_STACK, OLD_STACK, ROCM_TORCH, needs_multi_arch, tree
 
-pytestmark = needs_multi_arch
+pytestmark = [needs_multi_arch, pytest.mark.usefixtures("one_trial")]
 IMAGE = (*CUDA_TORCH, *OLD_STACK)
 
 

@@ -28,15 +28,10 @@ state = types.SimpleNamespace(gpus=[], current=0, initialized=False)
 
 
 def variables(folder, *more_paths):
-    """Those that give a child the stand-in. Children with one folder share bytecode, which saves seconds."""
+    """Those that give a child the stand-in."""
     (folder := Path(folder, "stand-in-gpu")).mkdir(exist_ok=True)
     (folder / "sitecustomize.py").write_bytes(Path(__file__).read_bytes())
-    return {
-        "PYTHONPATH": os.pathsep.join(map(str, (folder, *more_paths))),
-        "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
-        "PYTHONDONTWRITEBYTECODE": "",
-        "OMP_NUM_THREADS": "1",
-    }
+    return {"PYTHONPATH": os.pathsep.join(map(str, (folder, *more_paths))), "OMP_NUM_THREADS": "1"}
 
 
 class Gpu:

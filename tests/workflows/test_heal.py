@@ -21,7 +21,7 @@ def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken, tmp_p
     """Its attention is also wrong for heads above 256."""
     env = injected(tmp_path, "wide_heads_wrong")
     torch_files = {path: path.stat().st_ino for path in broken.parent.parent.glob("lib/*/site-packages/torch/**/*.so")}
-    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--python", broken, env=env)
+    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--dtype", "fp32", "--python", broken, env=env)
     healed = json.loads(run.stdout)
     assert (run.returncode, healed.get("verdict")) == (0, "pass"), run.stderr
 
