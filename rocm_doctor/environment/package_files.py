@@ -92,13 +92,16 @@ def _is_as_listed(host: Host, folder: str, listed: Listed) -> bool:
 def edited_files(package: Package) -> tuple[str, ...]:
     """The files of an installed copy that are no longer what its installer wrote."""
     host, edited = Host({}), []
-    for listed in (row for row in _code_in(_record(host, package)) if row.digest):
+    for listed in _code_in(_record(host, package)):
         with contextlib.suppress(OSError):
             status = os.stat(path := f"{package.location}/{listed.path}")
             # Only a suspect is read. conda rewrites some files as it installs them.
             resized = listed.size != str(status.st_size) and package.installer != "conda"
             is_later = status.st_mtime > os.stat(f"{package.path}/RECORD").st_mtime
-            edited += [path] * ((resized or is_later) and not _is_as_listed(host, package.location, listed))
+            if not listed.digest:  # Only its time can tell.
+                edited += [path] * is_later
+            elif (resized or is_later) and not _is_as_listed(host, package.location, listed):
+                edited.append(path)
     return tuple(edited)
 
 

@@ -1,9 +1,12 @@
 """Users' files as text, and back to the same bytes. A correction is read from here before it is ever written."""
 
 import codecs
+import contextlib
 import io
 import os
+import re
 import tokenize
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +20,7 @@ from rocm_doctor.files.ipynb import MOST_NOTEBOOK_BYTES
 
 MOST_CODE_BYTES = 2 * MIB
 _LIMITS = {"notebook": MOST_NOTEBOOK_BYTES, "lock": 8 * MIB, "yaml": MIB // 4, "json": MIB // 4}
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from|import) (.*)")
 
 
 class SavedText(NamedTuple):
@@ -39,6 +43,7 @@ def refuse_past(limit: int, count: int, path: str | Path) -> None:
 class SavedFiles:
     texts: dict[str, SavedText] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
+    _importers: dict[Path, dict[str, list[str]]] = field(default_factory=dict)  # By folder, then by module.
 
     def name(self, path: Path) -> str:
         """Return the one name of a file, however it is reached."""
@@ -50,6 +55,17 @@ class SavedFiles:
         if (name := self.name(path)) not in self.texts:
             self.texts[name] = load_text(path)
         return self.texts[name].text
+
+    def importers(self, script: Path) -> list[str]:
+        """List the texts of the modules beside a script that import it, and so may read its constants."""
+        if (by_module := self._importers.get(script.parent)) is None:
+            by_module = self._importers[script.parent] = defaultdict(list)
+            for path in filter(os.path.isfile, script.parent.glob("*.py")):
+                with contextlib.suppress(InputError):
+                    text = load_text(path).text
+                    for module in set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)))) - {path.stem}:
+                        by_module[module].append(text)
+        return by_module[script.stem] if script.suffix == ".py" else []
 
 
 def _declared_encoding(source: bytes) -> str | None:

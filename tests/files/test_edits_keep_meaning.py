@@ -203,3 +203,17 @@ def test_a_model_that_is_loaded_into_ram_needs_no_vram(tmp_path):
 def test_processes_are_not_passed_without_a_count_of_gpus(tmp_path):
     job = read_job([written(tmp_path, **{"a.sh": "torchrun --nproc_per_node 8 t.py"})], CASE.tables, here=False)
     assert "too-few-gpus" in [skipped.id for skipped in judge_job(job, CASE)[1]]
+
+
+@pytest.mark.parametrize(
+    ("other", "values"),
+    [
+        ("from train import FAST", (True, False)),
+        ("import train\nbf16 = train.FAST", (True, False)),
+        ("FAST = 1", (False, "FAST")),
+    ],
+)
+def test_a_constant_that_another_module_imports_keeps_its_value(tmp_path, other, values):
+    (tmp_path / "infer.py").write_text(other)
+    script = "FAST = {}\nTrainingArguments(tf32={})\n"
+    assert after(tmp_path, "train.py", script.format(True, "FAST")) == script.format(*values)

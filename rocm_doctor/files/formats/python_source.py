@@ -97,6 +97,8 @@ class _Module:
             values.readers.count(cell.tree, values.spot)
         for unparsed in cell.magics.values() if isinstance(cell.tree, ast.Module) else [cell.excerpt]:
             values.readers.count_words(unparsed.text)
+        for importer in self._scope.shared.files.importers(Path(cell.excerpt.unit.file)):
+            values.readers.count_words(importer)
 
     def read(self, cell: _Cell) -> None:
         values, (excerpt, tree, self._magics) = self._values, cell
