@@ -1,5 +1,6 @@
 """Starts a task. The arguments are its module, and a JSON file of the arguments of that module's `run`."""
 
+import contextlib
 import gc
 import importlib
 import json
@@ -7,6 +8,7 @@ import os
 import sys
 import traceback
 from pathlib import Path
+from typing import Iterator
 
 from . import channel
 
@@ -19,15 +21,24 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Hide from the garbage collector what is imported: a million objects that never die take seconds to search."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main() -> None:
     task, arguments = sys.argv[1:]
     os.dup2(2, 1)  # One log, in order.
     channel.die_with_the_doctor()
     try:
-        gc.disable()  # The libraries import a million objects that never die; searching them costs seconds.
-        module = importlib.import_module(f"..{task}", __package__)
-        gc.freeze()
-        gc.enable()
+        with importing():
+            module = importlib.import_module(f"..{task}", __package__)
         module.run(**json.loads(Path(arguments).read_bytes()))
     except channel.Stop as stop:
         channel.send(failure=stop.failure)

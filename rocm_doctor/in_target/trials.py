@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
 import time
 import traceback
 from typing import Any
 
 from . import channel, startup_hook
-from .task_entry import root_cause
+from .task_entry import importing, root_cause
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
 
 
 def import_module(subject: str) -> dict[str, Any]:
     module, _colon, attributes = subject.partition(":")
-    imported = importlib.import_module(module)
-    for attribute in filter(None, attributes.split(",")):
-        getattr(imported, attribute)  # transformers and trl import lazily.
+    with importing():
+        imported = importlib.import_module(module)
+        for attribute in filter(None, attributes.split(",")):
+            getattr(imported, attribute)  # transformers and trl import lazily.
     return {}
 
 
@@ -52,6 +54,8 @@ def described(error: BaseException) -> dict[str, Any]:
 
 def try_kernel(request: dict[str, Any], seed: int) -> dict[str, Any]:
     """Its `operation` is `module.function` in kernels/."""
+    if "torch" not in sys.modules:
+        import_module("torch")
     from .kernels.bench import Bench, NotHere
 
     module, _dot, function = request["operation"].partition(".")
