@@ -1,5 +1,8 @@
 import compileall
+import gc
+import itertools
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -10,9 +13,9 @@ from hypothesis import settings
 from msgspec.structs import replace
 
 from rocm_doctor.core.i18n import set_language
-from rocm_doctor.kernels.plan import plan_kernels
 
 ROOT = Path(__file__).parent.parent
+_NUMBERS = itertools.count()
 
 pytest_plugins = ["tests.support.indexes", "tests.support.vendors"]
 
@@ -35,22 +38,42 @@ def pytest_collection():
         return (yield)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Start the longest tests first, so that no core waits for one of them at the end."""
+    sweeps = {}
+    for item in items:
+        if mark := item.get_closest_marker("sweep"):
+            sweeps.setdefault((item.originalname, mark.kwargs["quick"]), []).append(item)
+    for (name, quick), cases in sweeps.items():
+        for case in random.Random(name).sample(cases, max(0, len(cases) - quick)):
+            case.add_marker("slow")
+    # The longest start first, so that no core waits for one of them at the end.
     items.sort(key=lambda item: "broken" not in item.fixturenames)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # All that is imported stays to the end, so the collector need not search it.
+
+
+@pytest.fixture(scope="session")
+def state_folders(tmp_path_factory):
+    """Their parent. pytest lists all its folders to number a new one, which adds up over thousands."""
+    return tmp_path_factory.mktemp("states")
+
+
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path_factory):
+def isolated(monkeypatch, state_folders):
     """English messages, and a state folder that is not the developer's."""
+    (state := state_folders / str(next(_NUMBERS))).mkdir()
     monkeypatch.setenv("LANGUAGE", "en")
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+    monkeypatch.setenv("XDG_STATE_HOME", str(state))
     set_language("en")
 
 
 @pytest.fixture
 def one_trial(monkeypatch):
     """`heal` makes only its first kernel trial. A stand-in torch fails them all, and each failure starts a search."""
+    from rocm_doctor.kernels.plan import plan_kernels
 
     def plan(*given, **named):
         whole = plan_kernels(*given, **named)

@@ -120,6 +120,7 @@ def random_script(chance, machine, native):
     return "\n".join([*lines, "find -L . -type f -exec cksum {} + | sort; true"])
 
 
+@pytest.mark.sweep(quick=3)
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("machine", MACHINES)
 def test_random_changes_from_python_a_shell_and_native_code_leave_the_tree(home, tmp_path, native, machine, seed):

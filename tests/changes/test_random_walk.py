@@ -377,6 +377,7 @@ class Walk:
         raise AssertionError(f"no way past {ids}")
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("WALK_SEEDS", "0:6").split(":"))))
 def test_nothing_is_lost_and_all_that_we_say_is_true(seed, tmp_path, world, monkeypatch):
     walk = Walk(seed, Path(tmp_path), world, monkeypatch)

@@ -59,6 +59,7 @@ def cut_short(env):
     Store.of(env.value).begin(1)
 
 
+@pytest.mark.slow
 @CROSSINGS
 def test_fix_killed_at_each_journal_step(environment, crossing):
     env = environment(*ROCM_TORCH, *OLD_STACK)
@@ -67,6 +68,7 @@ def test_fix_killed_at_each_journal_step(environment, crossing):
     assert states.count("old, recovered") >= 10
 
 
+@pytest.mark.sweep(quick=1)
 @CROSSINGS
 def test_fix_killed_at_seeded_random_moments(environment, crossing):
     env = environment(*ROCM_TORCH, *OLD_STACK)
@@ -74,6 +76,7 @@ def test_fix_killed_at_seeded_random_moments(environment, crossing):
     assert "old, recovered" in states and set(states) <= {"old", "old, recovered", "new"}
 
 
+@pytest.mark.sweep(quick=1)
 @CROSSINGS
 @pytest.mark.parametrize("scenario", ["each", "undo"])
 def test_killed_before_each_file_operation(small, scenario, crossing):

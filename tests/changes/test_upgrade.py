@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.stand_ins import CUDA_TORCH, GOOD_STACK, OLD_STACK, ROCM, ROCM_TORCH, Environment, tree
+from tests.support.stand_ins import CUDA_TORCH, GOOD_STACK, OLD_STACK, ROCM, ROCM_TORCH, Environment, compiled, tree
 
 FIRST_RELEASE = "920bbd1"
 
@@ -23,6 +23,7 @@ def first_release(tmp_path_factory):
         pytest.skip("This checkout lacks the history.")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
+    compiled(folder)
 
     def run(*words):
         command = [sys.executable, "-m", "rocm_doctor", *map(str, words), "--yes"]

@@ -25,6 +25,7 @@ def replaced_by_pip(env):
     return env.add(*CUDA_TORCH)
 
 
+@pytest.mark.sweep(quick=2)
 @pytest.mark.parametrize("gpu", GPUS.values(), ids=GPUS)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_pin_install_fix_and_undo(vendors, environment, tmp_path, shape, gpu):

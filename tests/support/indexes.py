@@ -1,7 +1,6 @@
 """Fixtures for tests that install: local indexes of stand-in wheels, and environments made from them."""
 
 import base64
-import compileall
 import ensurepip
 import functools
 import http.server
@@ -30,7 +29,6 @@ def world(tmp_path_factory):
     (root / "empty").mkdir()
     with zipfile.ZipFile(next(Path(ensurepip.__file__).with_name("_bundled").glob("pip-*.whl"))) as archive:
         archive.extractall(root / "tools")
-    compileall.compile_dir(root / "tools", quiet=2)
     return SimpleNamespace(
         root=root,
         pypi=write_index(root / "pypi", PYPI),

@@ -1,6 +1,8 @@
 """Tiny wheels with the names, versions and requirements of the real stack, and environments made of them."""
 
+import compileall
 import contextlib
+import functools
 import io
 import json
 import os
@@ -237,6 +239,13 @@ def doctor(*words):
             return Run(stop.code, out.getvalue(), err.getvalue())
 
 
+@functools.cache
+def compiled(folder):
+    """Give the folder its bytecode. Without it, each child that runs from there compiles all that it imports."""
+    compileall.compile_dir(folder, quiet=2)
+    return folder
+
+
 class Environment:
     def __init__(self, folder, world):
         self.folder, self.world, self.python = Path(folder), world, Path(folder, "bin/python")
@@ -271,12 +280,12 @@ class Environment:
         return doctor(command, "--python", self.folder, *words)
 
     def pip(self, *words):
-        command = [self.python, self.world.pip, *map(str, words), "--disable-pip-version-check"]
+        command = [self.python, compiled(self.world.pip), *map(str, words), "--disable-pip-version-check"]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
     def with_pip(self):
         """The real pip, as a package of the environment."""
-        for source in self.world.pip.parent.iterdir():
+        for source in compiled(self.world.pip).parent.iterdir():
             shutil.copytree(source, self.site / source.name, copy_function=os.link)
         return self
 

@@ -40,6 +40,7 @@ async def tour(user, finish_smoke):
     yield "explain"
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.anyio
 @pytest.mark.parametrize("size", [(80, 24), (140, 40)], ids=["80x24", "140x40"])
 @pytest.mark.parametrize("language", ["en", "zh"])
