@@ -12,7 +12,7 @@ from rocm_doctor.core.findings import Layer
 from rocm_doctor.core.i18n import _
 from rocm_doctor.rules import files, machine, runs
 from rocm_doctor.rules.base import Rule
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import DATA, read_table
 
 
 class Page(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,8 +36,8 @@ def pages() -> dict[str, Page]:
     """Where rules of several kinds share an id, only the first of them has a docstring."""
     of_runs = (*runs.TRIAL_RULES, *runs.ROW_RULES, *runs.USE_RULES, *runs.JOB_RULES)
     found = {rule.id: _from_docstring(rule) for rule in (*machine.RULES, *files.RULES, *of_runs) if rule.check.__doc__}
-    for file in sorted((DATA / "pages").iterdir(), key=lambda file: file.name):
-        for name, fields in msgspec.toml.decode(file.read_bytes()).items():
+    for file in sorted(DATA.glob("pages/*.toml")):
+        for name, fields in read_table(file, dict[str, dict[str, Any]]).items():
             found[name] = msgspec.convert({"id": name} | fields, Page)
     return found
 

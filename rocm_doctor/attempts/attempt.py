@@ -26,7 +26,7 @@ from rocm_doctor.attempts.variant import Variant
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import last_line, printable
-from rocm_doctor.logs.silent_exits import MemoryWatch
+from rocm_doctor.system.memory_watch import MemoryWatch
 from rocm_doctor.system.rights import existing_parent
 
 _SIGNALLED = re.compile(r"(?m)(^|\d )(Segmentation fault|Killed|Aborted|Bus error|Illegal instruction)")

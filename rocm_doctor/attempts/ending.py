@@ -11,10 +11,11 @@ from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.logs.causes import Cause, Explanation, explain_scan
 from rocm_doctor.logs.scanner import Scan, Scanner
-from rocm_doctor.logs.silent_exits import MemoryWatch, ending_text, exit_symptoms, fatal_signal, shell_wording
+from rocm_doctor.logs.silent_exits import ending_text, exit_symptoms, fatal_signal, shell_wording
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.rules.base import manual
 from rocm_doctor.rules.pages import pages
+from rocm_doctor.system.memory_watch import MemoryWatch
 
 CRASHED = "job-crashed"
 

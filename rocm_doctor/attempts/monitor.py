@@ -17,8 +17,8 @@ from rocm_doctor.attempts.instruments import Shortening
 from rocm_doctor.attempts.observing import Observation
 from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.tasks import COPY
-from rocm_doctor.logs.silent_exits import MemoryWatch
 from rocm_doctor.logs.tracebacks import frames_in, lines_of
+from rocm_doctor.system.memory_watch import MemoryWatch
 from rocm_doctor.system.process import KEPT_BYTES
 
 End = Literal["finished", "exited", "hung", "out-of-time", "unobserved"]

@@ -10,7 +10,7 @@ from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES
 from rocm_doctor.core.machine.devices import OVERRIDE
 from rocm_doctor.core.machine.snapshot import Cure, TrialKind
 from rocm_doctor.probes.trial_plan import TrialRequest
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import read_table
 
 # Tutorials have users set these. Each group is unset together, since its members stand in for one another.
 TUNING = (
@@ -36,7 +36,7 @@ class CureRow(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def table() -> dict[str, CureRow]:
-    return msgspec.toml.decode((DATA / "cures" / "cures.toml").read_bytes(), type=dict[str, CureRow])
+    return read_table("cures/cures.toml", dict[str, CureRow])
 
 
 def candidates(failed: TrialRequest, env: Mapping[str, str], sound_head: int) -> Iterator[Cure]:

@@ -34,7 +34,7 @@ from rocm_doctor.rules.machine import RULES
 from rocm_doctor.rules.pages import pages
 from rocm_doctor.rules.runs import TRIAL_RULES
 from rocm_doctor.tables.matrix import load_tables
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import read_table
 
 if TYPE_CHECKING:
     from rocm_doctor.machine.diagnosis import Diagnosis
@@ -188,7 +188,7 @@ def _next_words(explanation: Explanation) -> tuple[str, ...]:
 
 @cache
 def log_repairs() -> dict[str, dict[str, str]]:
-    return msgspec.toml.decode((DATA / "logs" / "repairs.toml").read_bytes(), type=dict[str, dict[str, str]])
+    return read_table("logs/repairs.toml", dict[str, dict[str, str]])
 
 
 def _cause(cause: str, symptom: Symptom) -> Cause:

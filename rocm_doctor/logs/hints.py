@@ -3,10 +3,8 @@
 import re
 from functools import cache
 
-import msgspec
-
 from rocm_doctor.core.tables import Row
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import read_table
 
 
 class Hint(Row, frozen=True, kw_only=True):
@@ -22,7 +20,7 @@ class Vocabulary(Row, frozen=True, kw_only=True):
 
 @cache
 def vocabulary() -> Vocabulary:
-    return msgspec.toml.decode((DATA / "logs" / "hints.toml").read_bytes(), type=Vocabulary)
+    return read_table("logs/hints.toml", Vocabulary)
 
 
 def hinted(said: str, around: str) -> dict[str, int]:

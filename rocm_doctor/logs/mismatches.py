@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-import msgspec
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.i18n import _
@@ -14,7 +13,7 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import numbers, satisfies
 from rocm_doctor.logs.symptoms import TOO_OLD, Symptom
 from rocm_doctor.logs.tracebacks import Raised
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import read_table
 
 # An error names a class or a function without its package.
 _OWNERS = {
@@ -50,8 +49,7 @@ class Loss(NamedTuple):
 
 @cache
 def _removed() -> dict[str, dict[str, dict[str, str]]]:
-    text = (DATA / "logs" / "removed_names.toml").read_bytes()
-    return msgspec.toml.decode(text, type=dict[str, dict[str, dict[str, str]]])
+    return read_table("logs/removed_names.toml", dict[str, dict[str, dict[str, str]]])
 
 
 def _losses(owner: str, name: str) -> Iterator[Loss]:

@@ -1,27 +1,24 @@
 """Find the signatures in a log of any size, in one pass and in bounded memory.
 
-No expression runs over the log. Each block is split into words, and a pattern is tried only when the block has all of
-its words, and then only on the lines with the rarest of them.
+RE2 says which patterns may match a block, and where. Python's own expressions are tried only on those lines.
 """
 
 import re
-import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 from rocm_doctor.core.text import ESCAPE
 from rocm_doctor.logs.cleaning import LONGEST_LINE, clean, is_source
-from rocm_doctor.logs.required_words import Spelling, spellings
-from rocm_doctor.logs.signatures import Pattern, Signature, load_patterns
+from rocm_doctor.logs.rough_search import may_match
+from rocm_doctor.logs.signatures import Pattern, Signature, possible_patterns
 
 BLOCK_BYTES = 128 << 10
 CONTEXT_BYTES = 8 << 10
 LINES_BEFORE, LINES_AFTER = 24, 8
+LINES_AT_ONCE = 16  # A call to RE2 costs as much as searching that many.
 
-_LETTERS = bytes(byte if chr(byte) in string.ascii_letters else ord(" ") for byte in range(256)).lower()
-_TARGET = re.compile(rb"gfx\w+")
 _ESCAPE = re.compile(ESCAPE.pattern.encode())
 
 
@@ -56,12 +53,9 @@ class Scan:
 
 
 class Scanner:
-    """Feed it the bytes of a log, in pieces of any size, then call `finish`."""
+    """The search of one log. Feed it the bytes, in pieces of any size, then call `finish`."""
 
     def __init__(self) -> None:
-        self._vocabulary = frozenset({b"traceback"}).union(
-            *(spelling.words for pattern in load_patterns() for spelling in pattern.spellings)
-        )
         self._pending = bytearray()
         self._hits: dict[Pattern, Hit] = {}
         self._first = self._previous = self._last = Block(1, b"")
@@ -88,12 +82,11 @@ class Scanner:
         del self._pending[:length]
         # A line that is cut by the end of the block is read on into the next.
         overrun = b"" if block.data.endswith((b"\n", b"\r")) else ahead[:LONGEST_LINE].partition(b"\n")[0]
-        data = block.data + overrun
-        present = self._vocabulary.intersection(data.translate(_LETTERS).split())
-        if possible := _patterns_within(present):
-            window = _Window(self._last.data[-CONTEXT_BYTES:], data, ahead, block.first_line)
-            self._hits |= {pattern: hit for pattern, spelt in possible if (hit := window.last_hit(pattern, spelt))}
-        if b"traceback" in present:
+        text = (block.data + overrun).decode(errors="replace")
+        if possible := possible_patterns(text):
+            window = _Window(self._last.data[-CONTEXT_BYTES:], text, ahead, block.first_line)
+            self._hits |= {pattern: hit for pattern in possible if (hit := window.last_hit(pattern))}
+        if may_match(r"traceback\b", text):
             self._crash = [self._last, block]
         elif len(self._crash) == 2:
             self._crash.append(block)
@@ -113,47 +106,29 @@ def _plain(data: bytearray) -> bytes:
     return _ESCAPE.sub(b"", data).replace("\N{NO-BREAK SPACE}".encode(), b" ")  # Web pages paste with those.
 
 
-@lru_cache(maxsize=16)  # Block after block of a long log has the same words.
-def _patterns_within(words: frozenset[bytes]) -> list[tuple[Pattern, list[Spelling]]]:
-    return [(p, spelt) for p in load_patterns() if (spelt := [way for way in p.spellings if way.words <= words])]
-
-
 class _Window:
     """The lines of a block, between those of its neighbours."""
 
-    def __init__(self, behind: bytes, data: bytes, ahead: bytes, first_line: int) -> None:
-        self._behind, self._ahead, self._first_line = behind, ahead, first_line
-        self._data, self._all = data, (behind + data + ahead).lower()
-        self._searched: dict[str, bool] = {}
-
-    def _has(self, term: str) -> bool:
-        if term not in self._searched:
-            self._searched[term] = term.encode() in (self._targets if _TARGET.fullmatch(term.encode()) else self._all)
-        return self._searched[term]
-
-    @cached_property
-    def _targets(self) -> bytes:
-        """Dozens of terms differ only in the GPU that they name."""
-        return b" ".join(set(_TARGET.findall(self._all)))
+    def __init__(self, behind: bytes, text: str, ahead: bytes, first_line: int) -> None:
+        self._behind, self._ahead = behind.decode(errors="replace"), ahead.decode(errors="replace")
+        self._text, self._first_line = text, first_line
 
     @cached_property
     def _lines(self) -> list[str]:
-        return _split(self._data)
+        return _split(self._text)
 
-    @cached_property
-    def _lowered(self) -> list[str]:
-        return [line.lower() for line in self._lines]
+    def _possible_lines(self, pattern: Pattern) -> Iterator[int]:
+        """Yield the indices of the lines that are worth trying, from the last to the first."""
+        for start in reversed(range(0, len(self._lines), LINES_AT_ONCE)):
+            lines = self._lines[start : start + LINES_AT_ONCE]
+            if may_match(pattern.text, "".join(lines)):
+                yield from reversed(range(start, start + len(lines)))
 
-    def _rarest(self, terms: Sequence[str]) -> str:
-        return min(terms, key=lambda term: (self._all.count(term.encode(), 0, CONTEXT_BYTES), -len(term)))  # A sample.
-
-    def last_hit(self, pattern: Pattern, spelt: Sequence[Spelling]) -> Hit | None:
+    def last_hit(self, pattern: Pattern) -> Hit | None:
         signature = pattern.signature
-        terms = {self._rarest(way.terms) for way in spelt if all(map(self._has, way.terms))}
-        if not (terms and any(all(map(self._has, way.terms)) for way in spellings(signature.near))):
+        if signature.near and not may_match(signature.near, self._behind + self._text + self._ahead):
             return None
-        indices = {index for term in terms for index, line in enumerate(self._lowered) if term in line}
-        for index in sorted(indices, reverse=True):
+        for index in self._possible_lines(pattern):
             if not pattern.unanchored.search(self._lines[index].rstrip()):
                 continue
             text = clean(self._lines[index])
@@ -175,9 +150,9 @@ class _Window:
         return "\n".join(map(clean, [*before, *self._lines[max(start, 0) : end], *after]))
 
 
-def _split(data: bytes) -> list[str]:
-    """Lines with their ends. A long one comes in overlapping pieces, so no expression ever meets all of it."""
-    lines = data.decode(errors="replace").splitlines(keepends=True)
+def _split(text: str) -> list[str]:
+    """Split text into lines with their ends. A long one comes in overlapping pieces, so no expression meets it all."""
+    lines = text.splitlines(keepends=True)
     if max(map(len, lines), default=0) <= LONGEST_LINE:
         return lines
     step = LONGEST_LINE // 2

@@ -7,9 +7,10 @@ from typing import Literal
 import msgspec
 
 from rocm_doctor.core.tables import Row
-from rocm_doctor.logs.required_words import WORD_EDGE, spellings
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.logs.rough_search import ExpressionSet
+from rocm_doctor.tables.sets import DATA, read_table
 
+WORD_EDGE = "(?:(?<![a-z])|(?![a-z]))"
 CONCLUSIVE = 80  # From this weight on, the line alone proves the cause.
 
 
@@ -30,10 +31,10 @@ class Signature(Row, frozen=True, kw_only=True):
 
 
 class Pattern:
-    """One expression of a signature. It is compiled only once a log has all the words of one of its spellings."""
+    """One expression of a signature. It is compiled only once a log may match it."""
 
     def __init__(self, signature: Signature, text: str) -> None:
-        self.signature, self.text, self.spellings = signature, text, spellings(text)
+        self.signature, self.text = signature, text
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
@@ -48,11 +49,21 @@ class Pattern:
 @cache
 def load_signatures() -> dict[str, Signature]:
     found: dict[str, Signature] = {}
-    for file in sorted((DATA / "signatures").iterdir()):
-        found |= msgspec.toml.decode(file.read_bytes(), type=dict[str, Signature])
+    for file in sorted(DATA.glob("signatures/*.toml")):
+        found |= read_table(file, dict[str, Signature])
     return found
 
 
 @cache
 def load_patterns() -> tuple[Pattern, ...]:
     return tuple(Pattern(signature, text) for signature in load_signatures().values() for text in signature.match)
+
+
+@cache
+def _expression_set() -> ExpressionSet:
+    return ExpressionSet(pattern.text for pattern in load_patterns())
+
+
+def possible_patterns(text: str) -> list[Pattern]:
+    """List the patterns that may match a line of a text."""
+    return [load_patterns()[index] for index in _expression_set().indices_in(text)]

@@ -14,7 +14,7 @@ from rocm_doctor.logs.hints import hinted
 from rocm_doctor.logs.scanner import LogLine
 from rocm_doctor.logs.symptoms import Symptom
 from rocm_doctor.logs.tracebacks import MESSAGE_LINES, Crash, Raised, frames_in, whole_message
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import read_table
 
 MOST_ALARMS = 3
 LAST_LINES = 25
@@ -52,7 +52,7 @@ class Origin(Row, frozen=True, kw_only=True):
 
 @cache
 def origins() -> dict[str, Origin]:
-    return msgspec.toml.decode((DATA / "logs" / "origins.toml").read_bytes(), type=dict[str, Origin])
+    return read_table("logs/origins.toml", dict[str, Origin])
 
 
 def locate(lines: Sequence[LogLine], crash: Crash | None, hint: Symptom | None) -> tuple[FailurePlace, Origin] | None:

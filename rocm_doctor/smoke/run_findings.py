@@ -7,11 +7,11 @@ from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.core.text import last_line
-from rocm_doctor.logs.silent_exits import MemoryWatch
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.recipes.trainer.protocol import Job
 from rocm_doctor.rules.pages import pages
 from rocm_doctor.smoke.progress import PHASES
+from rocm_doctor.system.memory_watch import MemoryWatch
 from rocm_doctor.system.process import Outcome
 
 FROM_OUTSIDE = ("gpu-fault", "host-oom", "killed-from-outside")  # No error of the run itself stands behind these.

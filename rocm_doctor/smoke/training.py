@@ -11,7 +11,6 @@ from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.runs.smoke_record import Observed, Record
 from rocm_doctor.core.text import printable
 from rocm_doctor.environment.tasks import Task
-from rocm_doctor.logs.silent_exits import MemoryWatch
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import USE_RULES
@@ -21,6 +20,7 @@ from rocm_doctor.smoke.outputs.saved_run import save_record
 from rocm_doctor.smoke.plan import PlannedRun, SmokePlan
 from rocm_doctor.smoke.progress import SmokeProgress
 from rocm_doctor.smoke.trainer_task import NO_GPU, OFFLINE, Trainer
+from rocm_doctor.system.memory_watch import MemoryWatch
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")

@@ -7,7 +7,7 @@ import msgspec
 
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.tables import Row
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import read_table
 
 # The subclasses that hand their keywords on to a class of the table.
 _BASES = {
@@ -40,8 +40,7 @@ class Removal(NamedTuple):
 
 @cache
 def _releases() -> list[_Release]:
-    text = (DATA / "tutorials" / "removed_arguments.toml").read_bytes()
-    return msgspec.toml.decode(text, type=dict[str, list[_Release]])["removed"]
+    return read_table("tutorials/removed_arguments.toml", dict[str, list[_Release]])["removed"]
 
 
 def removal(callee: str, argument: str) -> Removal | None:

@@ -1,9 +1,10 @@
 """Where the tables come from: this release, or a newer set that was installed, which is one TOML file."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+import tomli
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
@@ -11,6 +12,8 @@ from rocm_doctor.system.state_folder import state_home
 
 FORMAT = 1
 DATA = Path(__file__).parents[1] / "rules/data"
+
+Table = TypeVar("Table")
 
 
 class InstalledSet(NamedTuple):
@@ -30,10 +33,15 @@ def installed_set() -> InstalledSet | None:
     return InstalledSet(path, (status.st_ino, status.st_mtime_ns))
 
 
+def read_table(file: str | Path, kind: type[Table]) -> Table:
+    """Read a built-in file of rules/data/. tomli is compiled, and more than twice as fast as Python's copy of it."""
+    return msgspec.convert(tomli.loads((DATA / file).read_text(encoding="utf-8")), kind)
+
+
 def built_in_content() -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for file in sorted(DATA.glob("*.toml")):
-        merged |= msgspec.toml.decode(file.read_bytes())
+        merged |= read_table(file, dict[str, Any])
     return merged
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from rocm_doctor.core.files.written_job import Base, Dotted, Setting
 from rocm_doctor.core.tables import Row
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import read_table
 
 GEMMA4 = re.compile(r"gemma[-_]?4(?![0-9b])", re.IGNORECASE)
 _TRAINER_CALL = re.compile(r".*(Arguments|Config|Trainer)|from_pretrained")
@@ -56,7 +56,7 @@ class KnownImage(Row, frozen=True):
 
 
 def _table(name: str, kind: Any) -> Any:
-    return msgspec.toml.decode((DATA / "tutorials" / f"{name}.toml").read_bytes(), type=dict[str, kind])[name]
+    return read_table(f"tutorials/{name}.toml", dict[str, kind])[name]
 
 
 @cache

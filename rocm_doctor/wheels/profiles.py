@@ -10,7 +10,7 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.versions import name_of, numbers, requirement
 from rocm_doctor.models.goals import load_goal
-from rocm_doctor.tables.sets import DATA
+from rocm_doctor.tables.sets import DATA, read_table
 
 DEFAULT = "lora"
 
@@ -24,8 +24,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def profiles() -> dict[str, Profile]:
-    files = sorted((DATA / "profiles").iterdir(), key=lambda file: file.name)
-    return {file.name.removesuffix(".toml"): msgspec.toml.decode(file.read_bytes(), type=Profile) for file in files}
+    return {file.stem: read_table(file, Profile) for file in sorted(DATA.glob("profiles/*.toml"))}
 
 
 def load_profile(name: str) -> Profile:

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.logs.silent_exits import MemoryWatch
 from rocm_doctor.reports.lines import Line
+from rocm_doctor.system.memory_watch import MemoryWatch
 from rocm_doctor.system.supervisor import Ending, shell_status, supervise
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ import pytest
 
 from rocm_doctor.attempts.ending import interpreter_of
 from rocm_doctor.core.text import GIB
-from rocm_doctor.logs.silent_exits import MemoryWatch, exit_symptoms
+from rocm_doctor.logs.silent_exits import exit_symptoms
+from rocm_doctor.system.memory_watch import MemoryWatch
 
 RUN = [sys.executable, "-m", "rocm_doctor", "run", "--log-only", "--"]
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from rocm_doctor.logs.causes import log_repairs
 from rocm_doctor.logs.log_input import explain_text
-from rocm_doctor.logs.required_words import spellings
+from rocm_doctor.logs.rough_search import may_match
 from rocm_doctor.logs.scanner import Scanner
-from rocm_doctor.logs.signatures import load_patterns, load_signatures
+from rocm_doctor.logs.signatures import load_patterns, load_signatures, possible_patterns
 from rocm_doctor.logs.unknown_errors import origins
 from rocm_doctor.logs.weighing import UNLISTED
 from rocm_doctor.rules.pages import pages
@@ -64,11 +64,12 @@ def test_every_signature_is_complete():
         assert signature.source, name
         assert bool(signature.message) == bool(signature.causes), name
         assert {*signature.causes, *signature.favours, *signature.rules_out} <= set(pages()), name
-        re.compile(signature.near), re.compile(signature.unless)
+        re.compile(signature.near), re.compile(signature.unless), may_match(signature.near, "")
 
 
-def test_every_pattern_compiles_and_has_a_word_to_be_found_by():
-    assert [p.text for p in load_patterns() if not (p.regex and all(way.words for way in p.spellings))] == []
+def test_every_pattern_compiles_and_none_is_tried_on_a_line_without_words():
+    assert all(pattern.regex for pattern in load_patterns())
+    assert [pattern.text for pattern in possible_patterns("12:00:01 [==>] 50% 1.5 (3/4)\n")] == []
 
 
 def test_the_tables_of_origins_and_repairs_name_real_causes():
@@ -77,27 +78,27 @@ def test_the_tables_of_origins_and_repairs_name_real_causes():
 
 
 @pytest.mark.parametrize(
-    ("expression", "ways"),
+    ("expression", "text", "found"),
     [
-        (r"No HIP GPUs", ["gpus hip no"]),
-        (r"lib(ab|cd)\.so cannot", ["cannot libab so", "cannot libcd so"]),
-        (r"requires? torch.*GLIBCXX_[\d.]+", ["requires", "require"]),
-        (r"blasLt\w+ failed\b", ["failed"]),
-        (r"loss\W{1,5}nan", ["loss nan"]),
-        (r"loss\W*nan", ["loss nan", "lossnan"]),
-        (r"one|other", ["one", "other"]),
-        (r"[(|] (?P<x>a b)+ []x] end(?! not)", ["end"]),
+        (r"No HIP GPUs", "no hip gpus", True),
+        (r"No HIP GPUs", "no CUDA GPUs", False),
+        (r"^False$", "[rank0]: False\r\n", True),
+        (r"costs \$5[$^]", "costs 5", False),
+        (r"in /home/\w+/[\w.]{1,2000} line", "in /home/张三/训练.py line", True),
+        (r"(?<![\w.])end(?!.*(not|never))", "end", True),
+        (r"groups\nvideo", "groups \r\n[rank0]: video", True),
+        (r"Lib\\numpy", r"Lib\numpy", True),
+        (r"Lib\\numpy", r"Lib\scipy", False),
     ],
 )
-def test_the_words_of_an_expression(expression, ways):
-    assert [b" ".join(sorted(way.words)).decode() for way in spellings(expression)] == ways
+def test_the_rough_search(expression, text, found):
+    assert may_match(expression, text) is found
 
 
 @settings(max_examples=300)
 @given(st.data())
-def test_the_word_filter_hides_no_match(data):
+def test_the_rough_search_hides_no_match(data):
     pattern = data.draw(st.sampled_from(load_patterns()))
-    line = data.draw(st.from_regex(re.compile(pattern.text, re.ASCII), alphabet=string.printable[:95])).lower()
-    words = set(re.findall(rb"[a-z]+", line.encode()))
+    line = data.draw(st.from_regex(pattern.text, alphabet=string.printable[:95] + "训：│"))
     if pattern.regex.search(line):
-        assert any(way.words <= words and all(term in line for term in way.terms) for way in pattern.spellings)
+        assert pattern in possible_patterns(line) and may_match(pattern.text, line)
