@@ -47,12 +47,6 @@ class NoEffect(DoctorError):
     """An action was carried out, and its own test of success failed."""
 
 
-def require_permission(environment: Environment, allow_system: bool) -> None:
-    if environment.is_system and not allow_system:
-        message = _("{python} is a system interpreter, which is changed only with --allow-system.")
-        raise NeedsAllowSystem(message.format(python=environment.python.executable))
-
-
 def require_writable(folders: Iterable[Path]) -> None:
     for folder in sorted(set(map(existing_parent, folders))):
         if not os.access(folder, os.W_OK):

@@ -152,12 +152,10 @@ class Host:
         paths = (os.path.join(folder, name) for folder in folders)
         return next((path for path in paths if os.access(self._local(path), os.X_OK) and not self.is_dir(path)), None)
 
-    def run(
-        self, command: Sequence[str], timeout: float, extra_env: Mapping[str, str] | None = None
-    ) -> process.Outcome:
+    def run(self, command: Sequence[str], timeout: float) -> process.Outcome:
         if self.is_image:
             raise RuntimeError("nothing may run in an image")
-        return process.run(command, timeout, env={**self.env, **(extra_env or {})}, cancel=self.cancel)
+        return process.run(command, timeout, env=self.env, cancel=self.cancel)
 
     @contextmanager
     def threads(self, count: int) -> Iterator[ThreadPoolExecutor]:

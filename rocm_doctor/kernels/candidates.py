@@ -6,23 +6,11 @@ from typing import Any
 
 import msgspec
 
-from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES
 from rocm_doctor.core.machine.devices import OVERRIDE
 from rocm_doctor.core.machine.snapshot import Cure, TrialKind
+from rocm_doctor.environment.variables import TUNING
 from rocm_doctor.probes.trial_plan import TrialRequest
 from rocm_doctor.tables.sets import read_table
-
-# Tutorials have users set these. Each group is unset together, since its members stand in for one another.
-TUNING = (
-    ALLOCATOR_VARIABLES,
-    ("PYTORCH_TUNABLEOP_ENABLED",),
-    ("TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL",),
-    ("TORCH_ROCM_FA_PREFER_CK",),
-    ("TORCH_BLAS_PREFER_HIPBLASLT", "TORCH_BLAS_PREFER_CUBLASLT", "ROCBLAS_USE_HIPBLASLT"),
-    ("HSA_ENABLE_SDMA",),
-    ("HSA_ENABLE_IPC_MODE_LEGACY",),
-    ("GPU_MAX_HW_QUEUES",),
-)
 
 
 class CureRow(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

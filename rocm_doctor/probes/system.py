@@ -52,10 +52,6 @@ def _glibc(host: Host) -> str | None:
     return found[1] if found else None
 
 
-def user_cache(host: Host) -> str:
-    return host.env.get("XDG_CACHE_HOME") or f"{host.home}/.cache"
-
-
 def _unwritable_miopen_dirs(host: Host) -> Iterator[str]:
     for variable, default in (("MIOPEN_USER_DB_PATH", ".config/miopen"), ("MIOPEN_CUSTOM_CACHE_DIR", ".cache/miopen")):
         folder = host.env.get(variable) or f"{host.home}/{default}"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rocm_doctor.core.errors import InputError
-from rocm_doctor.core.machine.gpu_names import declared_gpus, gpu_targets
+from rocm_doctor.core.machine.gpu_names import declared_gpus
 from rocm_doctor.core.text import MIB, shell
 from rocm_doctor.reports.documents import to_json
 from rocm_doctor.reports.lines import cells
@@ -16,6 +16,10 @@ from rocm_doctor.tables.matrix import load_tables
 from tests.smoke.support import FIXTURES
 from tests.support.command import DOCTOR, doctor, document
 from tests.support.machines import machine
+
+
+def gpu_targets(given, tables):
+    return tuple(gpu.gfx for gpu in declared_gpus(given, tables))
 
 
 @pytest.fixture

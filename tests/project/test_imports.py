@@ -1,4 +1,4 @@
-"""What may import which library, and how things are named. import-linter holds the layers."""
+"""What may import which library. import-linter holds the layers."""
 
 import ast
 import sys
@@ -6,6 +6,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TOUCH_THE_MACHINE = {"os", "pathlib", "subprocess", "shutil", "socket", "time", "psutil", "urllib", "datetime"}
+READ_FILES = {
+    "access", "exists", "glob", "is_dir", "is_file", "isdir", "isfile", "iterdir", "listdir", "lstat", "open",
+    "read_bytes", "read_text", "readlink", "realpath", "resolve", "rglob", "scandir", "stat", "urlopen",
+}  # fmt: skip
 
 
 def imports():
@@ -43,6 +47,21 @@ def test_the_extension_needs_only_ipython_in_the_kernel():
 def test_rules_cannot_reach_the_machine():
     used = {module for file, part, module in IMPORTS if part == "rules" or "wheels/choice" in file}
     assert {module for module in used if module.split(".")[0] in TOUCH_THE_MACHINE} == set()
+
+
+def test_core_reads_no_file():
+    """gettext reads its catalogue. Redaction needs our own variables and names, which are no files."""
+    libraries = {"ast", "collections", "contextlib", "dataclasses", "datetime", "functools", "gettext", "itertools"}
+    libraries |= {"math", "msgspec", "os", "packaging", "pathlib", "re", "rocm_doctor", "shlex", "statistics"}
+    libraries |= {"chardet", "json", "string", "typing", "urllib"}
+    assert {module.split(".")[0] for _file, part, module in IMPORTS if part == "core"} <= libraries
+    calls = {
+        (path.name, getattr(node.func, "attr", getattr(node.func, "id", "")))
+        for path in (ROOT / "rocm_doctor/core").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Call)
+    }
+    assert {(file, name) for file, name in calls if name in READ_FILES} == set()
 
 
 def test_torch_is_imported_only_by_code_that_runs_in_the_examined_interpreter():

@@ -86,7 +86,7 @@ class FolderHost(Host):
         super().__init__({}, root)
         self.is_image, self.env, self.kind = False, env or {}, kind
 
-    def run(self, command, timeout, extra_env=None):
+    def run(self, command, timeout):
         return Outcome("ok", 0, ANSWER % self.kind)
 
 

@@ -43,7 +43,3 @@ def declared_gpus(given: Sequence[str], tables: Tables) -> tuple[Gpu, ...]:
     # A report's label, such as "Instinct MI50/MI60, Radeon VII (gfx906)", is one GPU despite its comma.
     names = (name for text in given for name in ([text] if text.rstrip().endswith(")") else re.split(r"[,;]", text)))
     return tuple(gpu for name in names for gpu in _declared(name.strip(), tables))
-
-
-def gpu_targets(given: Sequence[str], tables: Tables) -> tuple[str, ...]:
-    return tuple(gpu.gfx or "" for gpu in declared_gpus(given, tables))
