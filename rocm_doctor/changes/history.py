@@ -18,7 +18,7 @@ from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 from rocm_doctor.environment.environment import Environment, lock_folders
-from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.system.rights import make_folder
 from rocm_doctor.system.trees import can_write_in, discard, tree_size
 
@@ -84,7 +84,7 @@ def history(environment: Environment | None) -> History:
     )
 
 
-def absence_lines(store: Store) -> Iterator[Line]:
+def missing_records(store: Store) -> Iterator[Remark]:
     """Report changes whose journals cannot be had, and the way to take out what they set."""
     lost = _(
         "The record of earlier changes to this environment is lost, so they cannot be undone. It was in {path}. "
@@ -94,20 +94,18 @@ def absence_lines(store: Store) -> Iterator[Line]:
         "Another user has changed this environment, and only they or root can undo that. The record is in {path}."
     )
     for folder in (absent := store.absent()):
-        yield from paragraph((lost if is_lost(folder) else closed).format(path=folder), tone="warning")
+        yield Remark((lost if is_lost(folder) else closed).format(path=folder), "warning")
     if absent and store.environment:
-        yield from settings_lines(store.environment)
+        yield from settings_advice(store.environment)
 
 
-def settings_lines(environment: Environment) -> Iterator[Line]:
+def settings_advice(environment: Environment) -> Iterator[Remark]:
     from rocm_doctor.changes.actions.clear_startup import has_settings
 
     if has_settings(environment) and can_write_in(environment.site):
         words = ["--settings", "--python", environment.python.executable, "--yes"]
-        yield Line(_("To take out the variables, cures and guard that rocm-doctor has set:"))
-        yield Line(
-            "    " + shell("rocm-doctor", "undo", *words, *["--allow-system"] * environment.is_system), "command"
-        )
+        command = shell("rocm-doctor", "undo", *words, *["--allow-system"] * environment.is_system)
+        yield Remark(_("To take out the variables, cures and guard that rocm-doctor has set:"), commands=[command])
 
 
 def next_to_undo(store: Store, number: int | None = None) -> Entry | None:
@@ -169,5 +167,5 @@ def prune(store: Store, keep: int = 0) -> list[Entry]:
     return doomed
 
 
-def interrupted_lines() -> Iterator[Line]:
-    return paragraph(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."), tone="warning")
+def interruption_warning() -> Remark:
+    return Remark(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."), "warning")

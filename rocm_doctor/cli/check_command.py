@@ -49,7 +49,8 @@ def check(
     """
     from rocm_doctor.core.text import shell
     from rocm_doctor.machine.diagnosis import Request, diagnose
-    from rocm_doctor.machine.outputs.text import by_hand_lines, next_command, report_lines
+    from rocm_doctor.machine.outputs.next_steps import next_step, step_lines
+    from rocm_doctor.machine.outputs.text import report_lines
     from rocm_doctor.machine.snapshot_file import is_snapshot
     from rocm_doctor.reports.lines import next_line
 
@@ -90,15 +91,14 @@ def check(
         output.say(to_markdown(case, report))
     else:
         output.show(report_lines(report, verbose=verbose))
-        command = next_command(case, report, [*map(str, files), *["--files-only"] * files_only])
-        if request.snapshot_file or request.root:  # This machine's commands would not reach it.
-            command = f"rocm-doctor explain {report.problems[0].id}" if report.problems else None
-            if request.snapshot_file and any(found.fix and found.fix.actions for found in report.problems):
-                command = shell("rocm-doctor", "fix", "--dry-run", "--from", str(request.snapshot_file))
-        if not command and any(error.location for error in report.errors):
-            output.show(by_hand_lines(case.command("check", *map(str, files), *["--files-only"] * files_only)))
-        elif command or report.errors:
-            output.show([next_line(command or f"rocm-doctor explain {report.errors[0].id}")])
+        if request.snapshot_file and any(found.fix and found.fix.actions for found in report.problems):
+            output.show([next_line(shell("rocm-doctor", "fix", "--dry-run", "--from", str(request.snapshot_file)))])
+        elif request.snapshot_file or request.root:  # This machine's commands would not reach it.
+            output.show(next_line(f"rocm-doctor explain {found.id}") for found in report.problems[:1])
+        elif report.problems or report.files or not files:  # Else nothing was read, so there is no job to go on with.
+            output.show(
+                step_lines(next_step(case, report.problems, [*map(str, files), *["--files-only"] * files_only]))
+            )
     return int(any(finding.severity in failing for finding in report.findings))
 
 

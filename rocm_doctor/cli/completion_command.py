@@ -1,9 +1,9 @@
 import click
 
-from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli import options
 
 
-@click.command(cls=TranslatedCommand, epilog="echo 'eval \"$(rocm-doctor completion bash)\"' >> ~/.bashrc")
+@options.command("echo 'eval \"$(rocm-doctor completion bash)\"' >> ~/.bashrc")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:

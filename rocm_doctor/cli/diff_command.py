@@ -3,10 +3,9 @@ from pathlib import Path
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor diff before.json after.json")
+@options.command("rocm-doctor diff before.json after.json")
 @click.argument("a", type=click.Path(path_type=Path))
 @click.argument("b", type=click.Path(path_type=Path))
 @options.tables_option

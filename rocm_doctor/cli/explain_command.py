@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
+from rocm_doctor.cli.terminal import terminal
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 
 if TYPE_CHECKING:
     from rocm_doctor.machine.diagnosis import Diagnosis
-    from rocm_doctor.workflows.dialogue import Dialogue
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor explain train.log")
+@options.command("rocm-doctor explain train.log")
 @click.argument("subject", metavar="FILE|-|ID", required=False)
 @click.option("--log-only", is_flag=True, help="Use the text alone; do not examine this machine.")
 @click.option("--trials", is_flag=True, help="Also try the model's operations on the GPU, to tell causes apart.")
@@ -58,7 +57,7 @@ def explain(subject: str | None, log_only: bool, trials: bool, report: bool, as_
         scan = scan_stream(stream, file or "-")
         written = os.fstat(stream.fileno()).st_mtime if file else None
     here = diagnosis if not asked["snapshot_file"] else None
-    dialogue = _dialogue(aside=report) if here else None
+    dialogue = terminal({}, aside=report) if here else None
     explanation = explain_here(scan, diagnosis, kernel_log_around(written) if here else "", dialogue, trials=trials)
     if explanation.unmatched and file and os.path.isfile(file):
         again = ("explain", "--report", file, *["--log-only"] * log_only)
@@ -92,26 +91,8 @@ def _examine(asked: dict[str, Any]) -> "Diagnosis | None":
         return None
 
 
-def _dialogue(*, aside: bool) -> "Dialogue":
-    """With `aside`, standard output is kept for the report."""
-    from dataclasses import replace
-
-    from rocm_doctor.cli.terminal import terminal
-    from rocm_doctor.workflows.dialogue import Notice
-
-    plain = terminal({})
-    return (
-        replace(
-            plain,
-            on_event=lambda event: plain.on_event(replace(event, aside=True) if isinstance(event, Notice) else event),
-        )
-        if aside
-        else plain
-    )
-
-
 def _show_page(subject: str, as_json: bool) -> bool:
-    """False when the subject is a file."""
+    """Show the page of a finding id, or return False if the subject is a file."""
     import difflib
 
     import msgspec

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import deliver, show_go_ahead, terminal
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
@@ -15,7 +14,7 @@ from rocm_doctor.workflows.option_values import gathered
 _PATH = re.compile("[./A-Z]")  # No id has any of these.
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor fix --dry-run --python ~/venv")
+@options.command("rocm-doctor fix --dry-run --python ~/venv")
 @click.argument("words", metavar="[IDS|FILES]...", nargs=-1)
 @click.option(
     "--only", metavar="ID", multiple=True, callback=options.known_ids,
@@ -60,8 +59,8 @@ def fix(words: tuple[str, ...], as_json: bool, **given: Any) -> int:
         return int(not corrected.ok)
     if given["output"] or given["files_only"]:
         raise InputError(_("--output and --files-only need a file to correct."))
+    from rocm_doctor.display.summaries import after_fix_lines
     from rocm_doctor.workflows import fix as workflow
-    from rocm_doctor.workflows.summaries import after_fix_lines
 
     result, diagnosis = workflow.fix(gathered(Request, given), gathered(workflow.FixOptions, given), terminal(given))
     if as_json:

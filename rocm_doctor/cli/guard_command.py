@@ -3,12 +3,11 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import deliver, for_python, terminal, warn_if_interrupted
 from rocm_doctor.workflows.option_values import gathered
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor guard --yes --python ~/venv")
+@options.command("rocm-doctor guard --yes --python ~/venv")
 @options.python_option
 @click.option("--off", is_flag=True, help="Lift the guard.")
 @click.option("--status", is_flag=True, help="Only try where it holds.")

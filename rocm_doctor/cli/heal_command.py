@@ -4,13 +4,12 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.smoke_command import smoke_options
 from rocm_doctor.cli.terminal import deliver, terminal
 from rocm_doctor.workflows.option_values import gathered
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor heal --yes --python ~/venv")
+@options.command("rocm-doctor heal --yes --python ~/venv")
 @options.files_argument
 @options.python_option
 @click.option(
@@ -27,7 +26,7 @@ from rocm_doctor.workflows.option_values import gathered
 @options.index_url_option
 @options.torch_index_option
 @options.static_option
-@options.tables_option_beside_rows
+@options.tables_option
 @smoke_options
 @options.json_option
 def heal(files: tuple[Path, ...], as_json: bool, **given: Any) -> int:

@@ -4,14 +4,13 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import deliver, for_python, terminal, warn_if_interrupted
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.reports.lines import Line
+from rocm_doctor.reports.lines import Line, remark_lines
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor history --prune --keep 1")
+@options.command("rocm-doctor history --prune --keep 1")
 @options.python_option
 @click.option("--all", "everywhere", is_flag=True, help="Of every environment, deleted ones included.")
 @click.option("--prune", is_flag=True, help="Delete what is kept. Those changes can then no longer be undone.")
@@ -31,8 +30,8 @@ from rocm_doctor.reports.lines import Line
 def history(python: str | None, everywhere: bool, prune: bool, keep: int, as_json: bool, **given: Any) -> int:
     """List the changes made to an environment, and the disk space that undoing them needs."""
     from rocm_doctor.changes import history as records
+    from rocm_doctor.display.history import history_lines
     from rocm_doctor.environment.environment import Environment
-    from rocm_doctor.repair.history_text import history_lines
     from rocm_doctor.workflows import undo
 
     if any(given[name] for name in ("file", "form", "wheels")):
@@ -50,7 +49,8 @@ def history(python: str | None, everywhere: bool, prune: bool, keep: int, as_jso
         output.emit_json(result)
     elif not result.go_ahead:
         output.show(history_lines(result))
-        output.show(line for store in records.stores(environment) for line in records.absence_lines(store))
+        for store in records.stores(environment):
+            output.show(remark_lines(*records.missing_records(store)))
         if environment and (standing := [entry.id for entry in result.entries if entry.state == "applied"]):
             command = for_python({"python": python}, "undo", str(standing[-1]))
             output.show([Line(), Line(_("To take back the latest: {command}").format(command=command), "command")])

@@ -4,13 +4,12 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.pin_command import driver_option, profile_option, torch_option, with_option
 from rocm_doctor.cli.terminal import deliver, show_go_ahead, terminal
 from rocm_doctor.workflows.option_values import gathered
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor install ~/train-env --python python3.12 --with modelscope")
+@options.command("rocm-doctor install ~/train-env --python python3.12 --with modelscope")
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".venv")
 @click.option("--python", metavar="PATH", help="The interpreter to make it from. Default: the active one.")
 @click.option(

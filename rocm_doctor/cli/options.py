@@ -1,15 +1,24 @@
 """Options that several commands share. Each is named as the field of the value that it is gathered into."""
 
-import functools
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from rocm_doctor.cli import output
+from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import LANGUAGES, _, set_language
 from rocm_doctor.system.notebook_kernel import remember_language
+
+
+def command(example: str, *, runs_a_job: bool = False) -> Callable[[Callable[..., Any]], click.Command]:
+    """Declare a command. In one that runs a job, the options after the job's first word are the job's."""
+    settings = {"allow_interspersed_args": not runs_a_job}
+    return click.command(cls=TranslatedCommand, epilog=example, context_settings=settings)
 
 
 def _choose_language(ctx: click.Context, parameter: click.Parameter, language: str | None) -> None:
@@ -61,13 +70,11 @@ from_option = click.option(
     callback=_just_one,
     help="Use a saved snapshot, not this machine.",
 )
-_tables_option = functools.partial(
-    click.option,
+tables_option = click.option(
+    "--tables",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Lay these tables over the built-in.",
 )
-tables_option = _tables_option("--tables", "--data", "tables")
-tables_option_beside_rows = _tables_option("--tables")  # There --data has always meant the rows to train on.
 root_option = click.option(
     "--root", type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Examine this unpacked container image, running nothing in it.",
@@ -95,3 +102,7 @@ index_url_option = click.option("--index-url", metavar="URL", help="A PyPI mirro
 torch_index_option = click.option(
     "--torch-index", metavar="URL|DIR", help="A mirror or a wheelhouse to take the torch family from."
 )
+device_option = partial(click.option, "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+dtype_option = partial(click.option, "--dtype", type=click.Choice(["bf16", "fp16", "fp32"]))
+apply_option = click.option("--apply", is_flag=True, help="Make the cures hold for every Python of the environment.")
+job_argument = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)

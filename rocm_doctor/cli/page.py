@@ -21,7 +21,7 @@ class Page:
 
     def draw(self, result: object) -> None:
         """Show the plots of a result that holds a smoke run."""
-        from rocm_doctor.display import plots_of
+        from rocm_doctor.display.results import plots_of
 
         if drawn := plots_of(result):
             self._send(html=drawn)

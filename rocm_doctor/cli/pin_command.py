@@ -4,15 +4,12 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import terminal
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.workflows.option_values import gathered
 
-profile_option = click.option(
-    "--profile", metavar="NAME", default="lora", help="lora (the default), qlora or llama-factory."
-)
+profile_option = click.option("--profile", metavar="NAME", help="lora (the default), qlora or llama-factory.")
 with_option = click.option(
     "--with", "extras", metavar="PACKAGE", multiple=True, help="Add this package. May be repeated."
 )
@@ -22,10 +19,7 @@ torch_option = click.option(
 driver_option = click.option("--driver", metavar="RELEASE", help="Another machine's driver, such as 30.30 or in-tree.")
 
 
-@click.command(
-    cls=TranslatedCommand,
-    epilog="rocm-doctor pin --gpu gfx942 --driver 30.30 --python-version 3.12 --format dockerfile",
-)
+@options.command("rocm-doctor pin --gpu gfx942 --driver 30.30 --python-version 3.12 --format dockerfile")
 @options.files_argument
 @options.python_option
 @options.from_option
@@ -61,10 +55,10 @@ def pin(files: tuple[Path, ...], form: str | None, file: Path | None, yes: bool,
 
     With FILES, or a folder, the stack includes what that job needs.
     """
+    from rocm_doctor.display.pins import pin_lines, written_lines
     from rocm_doctor.machine.diagnosis import Request
-    from rocm_doctor.reports.lines import Line, next_line
+    from rocm_doctor.reports.lines import Line, next_line, secret_lines
     from rocm_doctor.system.user_files import is_stream
-    from rocm_doctor.wheels.pin_text import pin_lines
     from rocm_doctor.wheels.pinning import PinOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
     from rocm_doctor.workflows import pin as workflow
@@ -75,14 +69,15 @@ def pin(files: tuple[Path, ...], form: str | None, file: Path | None, yes: bool,
         raise InputError(_("--json and --format both want standard output. Add --output FILE."))
     dialogue = terminal({"yes": yes})
     choice = (for_job(gathered(Request, given), files, dialogue), gathered(PinOptions, given), gathered(Mirrors, given))
-    result, report = pin_file(*choice, dialogue, file, form) if file else (workflow.pin(*choice, dialogue), [])
+    written = pin_file(*choice, dialogue, file, form) if file else None
+    result = written.pin if written else workflow.pin(*choice, dialogue)
     if as_json:
         output.emit_json(result)
-    elif file:
-        output.show(report, err=is_stream(file))
+    elif written:
+        output.show(written_lines(written), err=is_stream(written.file))
     elif form:
         output.write(printed(result, form))  # A file for pip must keep its paths; it holds no secret.
     else:
-        command, notes = dialogue.command_with("--output", "requirements.txt")
-        output.show([*pin_lines(result), Line(), next_line(command), *notes])
+        command, secrets = dialogue.command_with("--output", "requirements.txt")
+        output.show([*pin_lines(result), Line(), next_line(command), *secret_lines(secrets)])
     return 0

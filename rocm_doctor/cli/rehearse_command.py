@@ -3,40 +3,31 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import deliver, terminal
 from rocm_doctor.workflows.option_values import gathered
 
 _POSITIVE = click.IntRange(min=1)
 
 
-@click.command(
-    cls=TranslatedCommand,
-    context_settings={"allow_interspersed_args": False},
-    epilog="rocm-doctor rehearse -- python train.py",
-)
+@options.command("rocm-doctor rehearse -- python train.py", runs_a_job=True)
 @click.option(
     "--to-end/--no-to-end",
     default=True,
     help="Go on through saving, merging and later stages, or stop after the first training. Default: go on.",
 )
 @click.option("--steps", type=_POSITIVE, metavar="N", help="Make this many steps. Default: 6 to 60, by their speed.")
-@click.option(
-    "--time-limit", type=_POSITIVE, default=1200, metavar="SECONDS", help="Give up after this. Default: 1200."
-)
-@click.option(
-    "--patience", type=_POSITIVE, default=45, metavar="SECONDS", help="Call a pause this long a hang. Default: 45."
-)
+@click.option("--time-limit", type=_POSITIVE, metavar="SECONDS", help="Give up after this. Default: 1200.")
+@click.option("--patience", type=_POSITIVE, metavar="SECONDS", help="Call a pause this long a hang. Default: 45.")
 @click.option("--python", metavar="PATH", help="The environment to run it in. Default: the active one.")
 @click.option("--allow-network", is_flag=True, help="Let the job use the network. Its own uploads then really happen.")
 @click.option(
     "--uncontained", is_flag=True, help="Where namespaces are not allowed, run in a copy of the working folder."
 )
-@click.option("--apply", is_flag=True, help="Make the cures hold for every Python of the environment.")
+@options.apply_option
 @options.yes_option
 @options.allow_system_option
 @options.json_option
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@options.job_argument
 def rehearse(as_json: bool, command: tuple[str, ...], **given: Any) -> int:
     """Run your own training job for a few steps, judge it, and forecast the whole run.
 

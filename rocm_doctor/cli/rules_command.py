@@ -1,11 +1,8 @@
-import click
-
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.core.i18n import _
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor rules --json")
+@options.command("rocm-doctor rules --json")
 @options.json_option
 def rules(as_json: bool) -> None:
     """List every finding id. `explain ID` prints the page of one."""

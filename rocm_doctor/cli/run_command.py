@@ -7,23 +7,18 @@ from typing import TYPE_CHECKING
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.core.i18n import _
 
 if TYPE_CHECKING:
     from rocm_doctor.workflows.run import RunResult
 
 
-@click.command(
-    cls=TranslatedCommand,
-    context_settings={"allow_interspersed_args": False},
-    epilog="rocm-doctor run -- python train.py",
-)
+@options.command("rocm-doctor run -- python train.py", runs_a_job=True)
 @click.option("--log-only", is_flag=True, help="Explain from the output alone; do not examine this machine.")
 @click.option("--watch", is_flag=True, help="Also judge its training as it goes. The job is never stopped or changed.")
 @options.python_option
 @options.json_option
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@options.job_argument
 def run(log_only: bool, watch: bool, python: str | None, as_json: bool, command: tuple[str, ...]) -> int:
     """Run a command, and explain it if it fails.
 

@@ -4,18 +4,14 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import deliver, terminal
 from rocm_doctor.core.i18n import _
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor selftest result.json")
+@options.command("rocm-doctor selftest result.json")
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path), default="rocm-doctor-selftest.json")
 @options.python_option
-@click.option(
-    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto",
-    help="Default: the AMD GPU. cuda also accepts an NVIDIA GPU.",
-)  # fmt: skip
+@options.device_option(help="Default: the AMD GPU. cuda also accepts an NVIDIA GPU.")
 @options.yes_option
 @options.json_option
 def selftest(file: Path, as_json: bool, **given: Any) -> int:

@@ -4,9 +4,7 @@ from typing import Any, TypeVar
 
 import click
 
-from rocm_doctor.cli import output
-from rocm_doctor.cli.help_page import TranslatedCommand
-from rocm_doctor.cli.options import json_option, model_option, python_option, tables_option_beside_rows, yes_option
+from rocm_doctor.cli import options, output
 from rocm_doctor.cli.terminal import deliver, terminal
 from rocm_doctor.core.i18n import _
 from rocm_doctor.workflows.option_values import gathered
@@ -15,7 +13,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS = (
     click.option("--recipe", metavar="NAME|FILE", help="Default: gemma4-tiny, then the largest that fits."),
-    model_option,
+    options.model_option,
     click.option(
         "--data", type=click.Path(path_type=Path), metavar="FILE|DIR",
         help="Your own rows: JSON, CSV, TSV, text or Parquet.",
@@ -26,22 +24,19 @@ _OPTIONS = (
     click.option("--encoding", metavar="NAME", help="Of --data, where it is not recognised."),
     click.option("--download", is_flag=True, help="Download the model and the data without asking."),
     click.option(
-        "--source", type=click.Choice(["auto", "huggingface", "modelscope"]), default="auto",
+        "--source", type=click.Choice(["auto", "huggingface", "modelscope"]),
         help="Default: Hugging Face, or ModelScope if that is unreachable.",
     ),
+    options.device_option(help="Default: the AMD GPU, or the CPU if there is none. cuda also accepts an NVIDIA GPU."),
+    options.dtype_option(help="The precision to try first."),
     click.option(
-        "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto",
-        help="Default: the AMD GPU, or the CPU if there is none. cuda also accepts an NVIDIA GPU.",
-    ),
-    click.option("--dtype", type=click.Choice(["bf16", "fp16", "fp32"]), help="The precision to try first."),
-    click.option(
-        "--budget", type=click.IntRange(1, 86_400), default=300, metavar="SECONDS",
+        "--budget", type=click.IntRange(1, 86_400), metavar="SECONDS",
         help="The time from loading to the verdict. Default: 300.",
     ),
     click.option("--steps", type=click.IntRange(3, 100_000), metavar="N", help="The most steps to train."),
-    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Default: 0."),
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Default: 0."),
     click.option(
-        "--gpus", "ranks", type=click.IntRange(1, 64), default=1, metavar="N",
+        "--gpus", "ranks", type=click.IntRange(1, 64), metavar="N",
         help="Train on this many GPUs, under torchrun. On the CPU: in this many processes.",
     ),
     click.option(
@@ -52,7 +47,7 @@ _OPTIONS = (
 
 
 def smoke_options(command: Command) -> Command:
-    """Adds `download`, and a parameter for each field of SmokeOptions."""
+    """Add `download`, and a parameter for each field of SmokeOptions."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -69,8 +64,8 @@ def _list_recipes(as_json: bool) -> None:
         output.say(f"{recipe.name:<16} {_(recipe.description)}")
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor smoke --download --data reviews.csv")
-@python_option
+@options.command("rocm-doctor smoke --download --data reviews.csv")
+@options.python_option
 @smoke_options
 @click.option(
     "--evaluate",
@@ -81,13 +76,12 @@ def _list_recipes(as_json: bool) -> None:
 )
 @click.option("--list", "listing", is_flag=True, help="List the built-in recipes.")
 @click.option("--prune", is_flag=True, help="Delete all runs but the newest and the last that passed.")
-@yes_option
-@tables_option_beside_rows
-@json_option
+@options.yes_option
+@options.tables_option
+@options.json_option
 def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given: Any) -> int:
     """Fine-tune for a few minutes, and judge whether it really trained."""
     from rocm_doctor.machine.diagnosis import Request
-    from rocm_doctor.smoke.outputs.text import result_lines
     from rocm_doctor.smoke.plan import SmokeOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
     from rocm_doctor.workflows import smoke as workflow
@@ -95,18 +89,18 @@ def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given
     if listing:
         _list_recipes(as_json)
         return 0
-    request, options, dialogue = gathered(Request, given), gathered(SmokeOptions, given), terminal(given)
+    request, chosen, dialogue = gathered(Request, given), gathered(SmokeOptions, given), terminal(given)
     if prune:
         deliver(pruned := workflow.prune(dialogue), as_json)
         return int(bool(pruned.go_ahead))
-    if saved and options != SmokeOptions(budget=options.budget, device=options.device, source=options.source):
+    if saved and chosen != SmokeOptions(budget=chosen.budget, device=chosen.device, source=chosen.source):
         raise click.UsageError(
             _("--evaluate uses the saved run's own settings. Only --budget, --device and --source can change.")
         )
     if saved:
-        result = workflow.evaluate(request, saved, options, dialogue)
+        result = workflow.evaluate(request, saved, chosen, dialogue)
     else:
-        result = workflow.smoke(request, options, Mirrors(), dialogue)
-    dialogue.show(result_lines(result))
+        result = workflow.smoke(request, chosen, Mirrors(), dialogue)
+    dialogue.report(result)
     deliver(result, as_json)
     return 0 if result.passed else 1

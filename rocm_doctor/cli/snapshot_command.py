@@ -4,12 +4,11 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import warn_if_interrupted
 from rocm_doctor.core.i18n import _
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor snapshot machine.json")
+@options.command("rocm-doctor snapshot machine.json")
 @click.argument("file", required=False, type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
 @click.option("--output", "-o", "named", type=click.Path(dir_okay=False, path_type=Path), help="The same as FILE.")
 @click.option("--label", metavar="NAME", help="Its name in a table of many machines. Default: the file's name.")

@@ -1,7 +1,7 @@
 """The terminal's side of a workflow's dialogue."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import click
 from rocm_doctor.cli import output
 from rocm_doctor.cli.page import Page
 from rocm_doctor.core.text import shell
-from rocm_doctor.reports.lines import Line, next_line
+from rocm_doctor.reports.lines import Line, next_line, remark_lines, secret_lines
 from rocm_doctor.workflows.option_values import gathered
 
 if TYPE_CHECKING:
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from rocm_doctor.workflows.dialogue import Dialogue, Event, Question
 
 
-def terminal(given: Mapping[str, Any]) -> "Dialogue":
-    """`given` are the command's options, with those of consent among them."""
+def terminal(given: Mapping[str, Any], *, aside: bool = False) -> "Dialogue":
+    """Make the dialogue for a command's options. With `aside`, it leaves standard output to the caller."""
     from rocm_doctor.cli.progress_bar import ProgressBar
     from rocm_doctor.smoke.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Consent, Dialogue, Notice, Progress
@@ -27,7 +27,8 @@ def terminal(given: Mapping[str, Any]) -> "Dialogue":
     context = click.get_current_context()
     page = context.find_object(Page)
     confirm = page.confirm if page and page.can_ask else output.confirm if output.interactive() else None
-    bar = context.with_resource(ProgressBar())
+    bar = ProgressBar()
+    context.call_on_close(bar.finish)
 
     def on_event(event: "Event") -> None:
         if isinstance(event, SmokeProgress):
@@ -37,30 +38,38 @@ def terminal(given: Mapping[str, Any]) -> "Dialogue":
         if isinstance(event, Progress):
             output.say(event.message, "dim", err=True)
         elif isinstance(event, Notice):
-            output.show(event.lines, err=event.aside)
+            _show(event.values, err=aside or event.aside)
 
     def ask(question: "Question") -> bool:
         bar.finish()
-        output.show(question.details, err=not sys.stdout.isatty())
+        _show(question.details, err=not sys.stdout.isatty())
         return bool(confirm and confirm(question.text))
 
-    command = ("rocm-doctor", *sys.argv[1:])
-    return Dialogue(gathered(Consent, given), on_event, ask if confirm else None, command=command)
+    words = ("rocm-doctor", *sys.argv[1:])
+    end = words.index("--") if "--" in words else len(words)
+    end = min(end, len(words) - len(context.params.get("command", ())))  # A job's words need no -- before them.
+    return Dialogue(gathered(Consent, given), on_event, ask if confirm else None, None, words[:end], words[end:])
+
+
+def _show(values: Iterable[object], *, err: bool) -> None:
+    from rocm_doctor.display.events import lines_of
+
+    output.show(lines_of(values), err=err)
 
 
 def for_python(given: Mapping[str, Any], *words: str) -> str:
-    """A command for the same interpreter."""
+    """Write a command for the same interpreter."""
     return shell("rocm-doctor", *words, *(("--python", given["python"]) if given.get("python") else ()))
 
 
 def show_go_ahead(dialogue: "Dialogue") -> None:
-    """After a dry run."""
-    command, notes = replace(dialogue, command=tuple(w for w in dialogue.command if w != "--dry-run")).command_with()
-    output.show([*notes, next_line(command)])
+    """Show the command that does what a dry run previewed."""
+    command, secrets = replace(dialogue, command=tuple(w for w in dialogue.command if w != "--dry-run")).command_with()
+    output.show([*secret_lines(secrets), next_line(command)])
 
 
 def deliver(result: object, as_json: bool, next_step: str | None = None) -> None:
-    """The workflow has already shown it as text."""
+    """End a command whose workflow has reported its result: add the next step, the plots, or the JSON."""
     if next_step and not as_json:
         output.show([Line(), next_line(next_step)])
     if page := click.get_current_context().find_object(Page):
@@ -70,14 +79,14 @@ def deliver(result: object, as_json: bool, next_step: str | None = None) -> None
 
 
 def warn_if_interrupted(python: "Interpreter") -> None:
-    """For a command that only reads."""
+    """Report a change that was cut short, for a command that only reads."""
     from rocm_doctor.changes.store import interrupted
     from rocm_doctor.environment.environment import Environment
 
     if interrupted(Environment(python)):
-        from rocm_doctor.changes.history import interrupted_lines
+        from rocm_doctor.changes.history import interruption_warning
 
-        output.show(interrupted_lines(), err=True)
+        output.show(remark_lines(interruption_warning()), err=True)
 
 
 def warn_if_lost(python: "Interpreter") -> None:
@@ -86,6 +95,6 @@ def warn_if_lost(python: "Interpreter") -> None:
     from rocm_doctor.environment.environment import Environment
 
     if any(map(is_lost, (store := Store.of(Environment(python))).absent())):
-        from rocm_doctor.changes.history import absence_lines
+        from rocm_doctor.changes.history import missing_records
 
-        output.show(absence_lines(store), err=True)
+        output.show(remark_lines(*missing_records(store)), err=True)

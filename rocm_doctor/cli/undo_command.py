@@ -3,13 +3,12 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options
-from rocm_doctor.cli.help_page import TranslatedCommand
 from rocm_doctor.cli.terminal import deliver, for_python, terminal
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 
 
-@click.command(cls=TranslatedCommand, epilog="rocm-doctor undo --python ~/venv")
+@options.command("rocm-doctor undo --python ~/venv")
 @click.argument("change", type=int, required=False)
 @options.python_option
 @options.yes_option

@@ -21,9 +21,10 @@ from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.text import shell
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment, lock_folders
-from rocm_doctor.machine.diagnosis import Request, diagnose, examine
+from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
 from rocm_doctor.machine.torch_health import sound_family, torch_is_wrong, torch_works
 from rocm_doctor.repair.drafting import plan_of
 from rocm_doctor.repair.plan import Plan
@@ -199,3 +200,13 @@ def _kernel(folder: Path) -> WriteFile:
         "env": {"VIRTUAL_ENV": str(folder), "PATH": f"{folder / 'bin'}:${{PATH}}"},
     }
     return WriteFile(jupyter / "kernels" / name / "kernel.json", json.dumps(specification, indent=2) + "\n")
+
+
+def has_sound_torch(diagnosis: Diagnosis) -> bool:
+    return bool(diagnosis.case.snapshot.torch) and not torch_is_wrong(diagnosis.report)
+
+
+def side_environment(diagnosis: Diagnosis) -> str:
+    """Write the command that makes a side environment, which inherits torch only if that is sound."""
+    python, inherit = diagnosis.case.snapshot.python.executable, has_sound_torch(diagnosis)
+    return shell("rocm-doctor", "install", "~/train-env", *["--inherit-torch"] * inherit, "--python", python)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from rocm_doctor.core.findings import Finding, Fix, Layer, LayerSummary
@@ -35,6 +35,16 @@ class Line(NamedTuple):
     wraps: bool = False  # Commands never do, so that they can be copied.
 
 
+class Remark(NamedTuple):
+    """A sentence for the user, with the names that it lists and the commands that it offers."""
+
+    text: str
+    tone: Tone | None = None
+    items: Sequence[str] = ()
+    commands: Sequence[str] = ()
+    new_topic: bool = False
+
+
 def cells(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
@@ -48,7 +58,7 @@ def paragraph(text: str, indent: str = "", tone: Tone | None = None) -> Iterator
 
 
 def wrapped(text: str, width: int, *, fold: bool = False) -> Iterator[str]:
-    """Keeps the indent. Chinese has no spaces, and may break after any character but never before punctuation."""
+    """Wrap a text and keep its indent. Chinese may break after any character, but never before punctuation."""
     indent = text[: len(text) - len(text.lstrip())]
     line, hang = indent, " " * cells(hanging[0]) if (hanging := _HANGS.match(text)) else indent
     words, room = _BREAKS.findall(text.lstrip()), max(1, width - len(hang))
@@ -63,7 +73,7 @@ def wrapped(text: str, width: int, *, fold: bool = False) -> Iterator[str]:
 
 
 def table_lines(table: list[list[str]]) -> Iterator[Line]:
-    """A header, then rows of a title and numbers."""
+    """Align a table whose first row is its header, and whose other rows are a title and numbers."""
     widths = [max(map(cells, column)) for column in zip(*table, strict=True)]
     for number, (title, *values) in enumerate(table):
         aligned = (" " * (width - cells(value)) + value for value, width in zip(values, widths[1:], strict=True))
@@ -90,6 +100,19 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
         yield Line("    " + evidence.replace("\n", " "), "dim")
     if finding.fix:
         yield from fix_lines(finding.fix)
+
+
+def remark_lines(*remarks: Remark) -> Iterator[Line]:
+    for remark in remarks:
+        yield from (*[Line()] * remark.new_topic, *paragraph(remark.text, tone=remark.tone))
+        yield from (Line(f"    {item}") for item in remark.items)
+        yield from (Line(f"    {command}", "command") for command in remark.commands)
+
+
+def secret_lines(variables: Sequence[str]) -> Iterator[Line]:
+    """Say to set the variables that a command names in place of secrets."""
+    note = _("First set {name} to the value that you gave. It holds a secret, so it is not shown.")
+    return (line for name in variables for line in paragraph(note.format(name=name)))
 
 
 def next_line(command: str) -> Line:

@@ -135,7 +135,7 @@ class DoctorApp(Workbench):
         """What the shell that started the app still has to do."""
         if self.read_only or not (self.diagnosis and self.diagnosis.case.snapshot.python.variables):
             return ()
+        from rocm_doctor.display.repairs import variable_lines
         from rocm_doctor.environment.environment import Environment
-        from rocm_doctor.repair.repair_text import variable_lines
 
         return variable_lines(Environment(self.diagnosis.case.snapshot.python).lacking_in_shell)

@@ -123,7 +123,7 @@ class Pane(Vertical):
         return result
 
     async def on_machine(self, work: Callable[[threading.Event], T]) -> T:
-        """For work that changes or trains in the environment: one at a time, and quitting waits for it."""
+        """Run work that changes or trains in the environment: one at a time, and quitting waits for it."""
         self.doctor.claim_machine()
         self.using_machine = True
         self.update_actions()
@@ -140,14 +140,15 @@ class Pane(Vertical):
             self.output.add([*paragraph(f"{MARKS['error']} {first}", tone="error"), *map(Line, rest)])
 
     def dialogue(self, cancel: threading.Event) -> "Dialogue":
-        """For a workflow's thread. A dialog names a system interpreter, so agreeing stands for --allow-system."""
+        """Make the dialogue for a workflow's thread. A dialog names a system interpreter, so agreeing allows it."""
+        from rocm_doctor.display.events import lines_of
         from rocm_doctor.workflows.dialogue import Consent, Dialogue
 
         def report(event: "Event") -> None:
             self.call_later(self.show_event, event)
 
         def ask(question: "Question") -> bool:
-            return self.confirm_from_thread(question.text, question.details or paragraph(question.text))
+            return self.confirm_from_thread(question.text, lines_of(question.details) or paragraph(question.text))
 
         return Dialogue(Consent(allow_system=True), report, ask, cancel)
 
@@ -160,12 +161,13 @@ class Pane(Vertical):
                 await drained.wait()
 
     def show_event(self, event: "Event") -> None:
+        from rocm_doctor.display.events import lines_of
         from rocm_doctor.workflows.dialogue import Diagnosed, Notice, Progress
 
         if isinstance(event, Progress):
             self.output.add([Line(event.message, "dim")])
-        elif isinstance(event, Notice):
-            self.output.add(event.lines)
+        elif isinstance(event, Notice) and (lines := lines_of(event.values)):
+            self.output.add(lines)
         elif isinstance(event, Diagnosed):
             self.doctor.diagnosis = event.diagnosis
 

@@ -9,13 +9,13 @@ from textual.containers import Container, Horizontal, Vertical
 from textual.widgets import OptionList, Static
 
 from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.display.pins import pin_lines, written_lines
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.repair.new_environment import InstallOptions
 from rocm_doctor.reports.lines import Line
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.wheels.export_forms import form_of
-from rocm_doctor.wheels.pin_text import pin_lines
 from rocm_doctor.wheels.pinning import Pin, PinOptions
 from rocm_doctor.wheels.profiles import DEFAULT, profiles
 from rocm_doctor.workflows.install import install
@@ -102,7 +102,7 @@ class PinPane(Pane):
             written = await self.in_thread(
                 lambda cancel: pin_file(app.request, choice, app.mirrors, self.dialogue(cancel), path, known=diagnosis)
             )
-            self.output.show(written.lines)
+            self.output.show(written_lines(written))
             self.notify(_("Wrote {path}").format(path=name), markup=False)
 
     def action_install(self) -> None:

@@ -1,7 +1,7 @@
 """How a workflow talks to whoever runs it: it reports events, and asks for consent."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -10,7 +10,8 @@ import msgspec
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.reports.lines import Remark
+from rocm_doctor.workflows.events import Refusal, SystemInterpreter, Value
 
 if TYPE_CHECKING:
     from rocm_doctor.machine.diagnosis import Diagnosis
@@ -29,13 +30,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class Notice:
-    """Something for the user to read."""
+    """Values for the user to read. The API renders them with `str`."""
 
-    lines: tuple[Line, ...]
-    aside: bool = False  # It is no part of the result, so a terminal puts it on standard error.
-
-    def __str__(self) -> str:
-        return "\n".join(line.text for line in self.lines)
+    values: tuple[Value, ...]
+    aside: bool = False  # They are no part of the result, so a terminal puts them on standard error.
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,11 @@ Event: TypeAlias = "Progress | Notice | Diagnosed | SmokeProgress"
 
 @dataclass(frozen=True)
 class Question:
-    """`change`: a previewed plan. `consent`: something that is not simply safe. `offer`: something extra."""
+    """A question about a previewed `change`, a `consent` to what is not simply safe, a `download`, or an `offer`."""
 
     kind: Literal["change", "consent", "download", "offer"]
     text: str
-    details: tuple[Line, ...] = ()
-
-    def __str__(self) -> str:
-        return "\n".join([*(line.text for line in self.details), self.text])
+    details: Sequence[Value] = ()
 
 
 class Consent(msgspec.Struct, frozen=True):
@@ -71,11 +66,14 @@ class Consent(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Dialogue:
+    """A workflow's link to its front end."""
+
     consent: Consent = field(default_factory=Consent)
     on_event: Callable[[Event], None] = lambda event: None
     ask: Callable[[Question], bool] | None = None  # None: nobody can answer.
     cancel: threading.Event | None = None
     command: tuple[str, ...] = ()  # What started it, so that a refusal can print the command that would go ahead.
+    operands: tuple[str, ...] = ()  # The words at its end that no option may follow, such as a job's.
 
     def with_yes(self, yes: bool) -> "Dialogue":
         return replace(self, consent=msgspec.structs.replace(self.consent, yes=yes))
@@ -83,27 +81,26 @@ class Dialogue:
     def progress(self, message: str) -> None:
         self.on_event(Progress(message))
 
-    def show(self, lines: Iterable[Line], *, aside: bool = False) -> None:
-        if shown := tuple(lines):
-            self.on_event(Notice(shown, aside))
+    def report(self, *values: Value, aside: bool = False) -> None:
+        if values:
+            self.on_event(Notice(values, aside))
 
     @property
     def is_unattended(self) -> bool:
         return self.consent.yes or not self.ask
 
     def agrees(self, question: Question) -> bool:
-        """To something that `yes` does not cover. With `yes`, nobody is waiting to be asked."""
+        """Ask about something that `yes` does not cover. With `yes`, nobody is waiting to be asked."""
         return bool(self.ask and not self.consent.yes and self.ask(question))
 
-    def approves(self, text: str, details: Iterable[Line], environment: Environment | None = None) -> bool:
+    def approves(self, text: str, details: Sequence[Value], environment: Environment | None = None) -> bool:
         """Preview a change, and get consent to it."""
         system = bool(environment and environment.is_system)
-        warning = paragraph(_("This is a system interpreter, which other programs may depend on."), tone="warning")
-        lines = (*((*warning, Line()) if system else ()), *details)
+        details = [SystemInterpreter(), *details] if system else details
         allowed = self.consent.allow_system or not system
         if allowed and self.ask and not self.consent.yes:
-            return self.ask(Question("change", text, lines))
-        self.show(lines)
+            return self.ask(Question("change", text, details))
+        self.report(*details)
         return allowed and self.consent.yes
 
     def refuse(self, environment: Environment | None = None, *named: str) -> str:
@@ -111,15 +108,12 @@ class Dialogue:
         needs_system = bool(environment and environment.is_system and not self.consent.allow_system)
         lacking = [*["yes"] * (not self.consent.yes), *["allow_system"] * needs_system, *named]
         if not self.command:
-            self.show([Line(_("Nothing was changed."))])
+            self.report(Remark(_("Nothing was changed.")))
             return ", ".join(f"{name}=True" for name in lacking)
-        command, notes = self.command_with(*(f"--{name.replace('_', '-')}" for name in lacking))
-        self.show([Line(_("Nothing was changed. To go ahead:")), Line(f"    {command}", "command"), *notes])
+        command, secrets = self.command_with(*(f"--{name.replace('_', '-')}" for name in lacking))
+        self.report(Refusal(command, secrets))
         return command
 
-    def command_with(self, *words: str) -> tuple[str, list[Line]]:
-        """The command that started it, with more words; and what must be done before it can be run."""
-        at = 2 if self.command[1:2] == ("rehearse",) else len(self.command)  # Its last words are the job's.
-        command, unset = command_without_secrets([*self.command[:at], *words, *self.command[at:]])
-        note = _("First set {name} to the value that you gave. It holds a secret, so it is not shown.")
-        return command, [line for name in unset for line in paragraph(note.format(name=name))]
+    def command_with(self, *options: str) -> tuple[str, list[str]]:
+        """Spell the command that started it with more options, and list the variables that stand for its secrets."""
+        return command_without_secrets([*self.command, *options, *self.operands])

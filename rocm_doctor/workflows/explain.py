@@ -11,7 +11,7 @@ from rocm_doctor.logs.scanner import Scan
 from rocm_doctor.logs.weighing import TrialVerdicts
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.probes.kernel_log import kernel_log
-from rocm_doctor.reports.lines import paragraph
+from rocm_doctor.reports.lines import Remark
 
 if TYPE_CHECKING:
     from rocm_doctor.workflows.dialogue import Dialogue
@@ -26,7 +26,7 @@ _CLEARED_BY = {
 
 
 def kernel_log_around(ended: float | None = None, began: float = 0) -> str:
-    """For a job that ended at that time, or just now."""
+    """Read the kernel's log around the end of a job, which by default ended just now."""
     ended = ended or time.time()
     return kernel_log(Host(os.environ), max(began, ended - SECONDS_BEFORE), ended + SECONDS_AFTER)
 
@@ -34,7 +34,7 @@ def kernel_log_around(ended: float | None = None, began: float = 0) -> str:
 def explain_here(
     scan: Scan, diagnosis: Diagnosis | None, kernel: str, dialogue: "Dialogue | None", *, trials: bool = False
 ) -> Explanation:
-    """`trials` is consent to run them. Without it they are offered, where they could settle the cause.
+    """Explain a log, and offer the kernel trials where they could settle its cause. `trials` is consent to them.
 
     There is no `dialogue` where the machine is not this one.
     """
@@ -50,9 +50,9 @@ def _offer_taken(explanation: Explanation, diagnosis: Diagnosis, dialogue: "Dial
     from rocm_doctor.workflows.dialogue import Question
 
     names = ", ".join(cause.id for cause in explanation.faults[:3])
-    details = paragraph(_("The log leaves several causes open: {ids}.").format(ids=names))
+    details = Remark(_("The log leaves several causes open: {ids}.").format(ids=names))
     text = _("Try the model's operations on the GPU to tell them apart? A faulty one may hang the GPU again.")
-    return bool(diagnosis.case.training_gpus) and dialogue.agrees(Question("offer", text, tuple(details)))
+    return bool(diagnosis.case.training_gpus) and dialogue.agrees(Question("offer", text, [details]))
 
 
 def _try_kernels(diagnosis: Diagnosis, dialogue: "Dialogue") -> TrialVerdicts:
@@ -62,7 +62,7 @@ def _try_kernels(diagnosis: Diagnosis, dialogue: "Dialogue") -> TrialVerdicts:
     try:
         result = try_and_cure(diagnosis.case, KernelOptions(), dialogue)
     except NothingToTry as error:
-        dialogue.show(paragraph(str(error), tone="warning"), aside=True)
+        dialogue.report(Remark(str(error), "warning"), aside=True)
         return TrialVerdicts()
     passed = {trial.kind for trial in result.trials} - {trial.kind for trial in result.trials if not trial.passed}
     cleared = (name for kind in passed for name in _CLEARED_BY.get(kind, ()) if result.device == "cuda")

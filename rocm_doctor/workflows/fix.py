@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from rocm_doctor.changes.history import interrupted_lines
+from rocm_doctor.changes.history import interruption_warning
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.changes.transaction import transaction
 from rocm_doctor.core.errors import DoctorError, InputError
@@ -14,20 +14,19 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell_commands
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
-from rocm_doctor.repair import repair_text
 from rocm_doctor.repair.apply import AppliedFix, Repair
 from rocm_doctor.repair.guard_state import Guard
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
 from rocm_doctor.repair.planning import make_plan
-from rocm_doctor.repair.repair_text import preview_lines
-from rocm_doctor.reports.lines import paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.wheels.resolving.uv import Uv
 from rocm_doctor.workflows import guard
 from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue, Question
+from rocm_doctor.workflows.events import LeftToUser, Preview, Repaired, UndoResult
 from rocm_doctor.workflows.fix_project import ProjectOffer
-from rocm_doctor.workflows.undo import recover
+from rocm_doctor.workflows.undo import recover, undoable
 
 Status = Literal["nothing-to-do", "previewed", "refused", "applied", "rolled-back"]
 
@@ -72,41 +71,54 @@ class FixResult(msgspec.Struct, frozen=True, kw_only=True):
 def fix(
     request: Request, options: FixOptions, dialogue: Dialogue, known: Diagnosis | None = None
 ) -> tuple[FixResult, Diagnosis]:
-    """Also returns the last diagnosis. `known` is one that was just made, and spares making another."""
+    """Repair what is found, and also return the last diagnosis. `known` is one that was just made."""
     if request.snapshot_file and options.dry_run:
         result, diagnosis = plan_and_apply(request, known or diagnose(request), options, dialogue)
-        dialogue.show(repair_text.withheld_lines(result.withheld, diagnosis, options.mirrors.options))
+        dialogue.report(LeftToUser(result.withheld, diagnosis, options.mirrors.options, {}))
         return result, diagnosis
+    diagnosis, recovery = recover_and_diagnose(request, dialogue, known, dry_run=options.dry_run)
+    return apply_fixes(request, diagnosis, recovery, options, dialogue)
+
+
+def recover_and_diagnose(
+    request: Request, dialogue: Dialogue, known: Diagnosis | None = None, *, dry_run: bool = False
+) -> tuple[Diagnosis, UndoResult]:
     if request.snapshot_file or request.root:
         raise InputError(_("A snapshot or an image can be examined, but not changed. --dry-run shows the plan."))
     environment = Environment(known.case.snapshot.python) if known else Environment.find(request.python)
-    recovery = None if options.dry_run else recover(environment, dialogue)
-    if options.dry_run and interrupted(environment):
-        dialogue.show(interrupted_lines(), aside=True)
-    recovered = recovery.undone.id if recovery and recovery.undone else None
-    if not known or recovered:
+    recovery = UndoResult() if dry_run else recover(environment, dialogue)
+    if dry_run and interrupted(environment):
+        dialogue.report(interruption_warning(), aside=True)
+    if not known or recovery.undone:
         dialogue.progress(_("Examining {python}").format(python=environment.python.executable))
         known = diagnose(request, cancel=dialogue.cancel)
         dialogue.on_event(Diagnosed(known))
-    if recovery and recovery.go_ahead:
-        return FixResult(status="refused", go_ahead=recovery.go_ahead, report=known.report), known
-    result, diagnosis = plan_and_apply(request, known, options, dialogue)
+    return known, recovery
+
+
+def apply_fixes(
+    request: Request, diagnosis: Diagnosis, recovery: UndoResult, options: FixOptions, dialogue: Dialogue
+) -> tuple[FixResult, Diagnosis]:
+    """Repair unless the recovery was refused, report what is left to the user, and offer the guard."""
+    if recovery.go_ahead:
+        return FixResult(status="refused", go_ahead=recovery.go_ahead, report=diagnosis.report), diagnosis
+    result, diagnosis = plan_and_apply(request, diagnosis, options, dialogue)
     lacking = Environment(diagnosis.case.snapshot.python).lacking_in_shell
-    dialogue.show(repair_text.withheld_lines(result.withheld, diagnosis, options.mirrors.options))
-    dialogue.show(repair_text.variable_lines(lacking))
+    dialogue.report(LeftToUser(result.withheld, diagnosis, options.mirrors.options, lacking))
     repaired = result.transaction and any(plan.changes for plan in result.plans)
     guarded = guard.offer(request, diagnosis, dialogue) if repaired else None
     if guarded:  # What the interpreter does as it starts has changed; what the live probes saw has not.
         snapshot = replace(examine(request).snapshot, live=diagnosis.case.snapshot.live)
         diagnosis = diagnosis.about(snapshot, request.ignore)
         dialogue.on_event(Diagnosed(diagnosis))
+    recovered = recovery.undone.id if recovery.undone else None
     return replace(result, recovered=recovered, shell=tuple(shell_commands(lacking)), guard=guarded), diagnosis
 
 
 def plan_and_apply(
     request: Request, diagnosis: Diagnosis, options: FixOptions, dialogue: Dialogue
 ) -> tuple[FixResult, Diagnosis]:
-    """An error in the first plan, or cancelling at any time, leaves the environment as it was."""
+    """Plan the fixes and apply them with consent. An error in the first plan, or cancelling, changes nothing."""
     environment = Environment(diagnosis.case.snapshot.python)
     with (
         Uv.of_snapshot(diagnosis.case.snapshot, options.mirrors, dialogue.progress, dialogue.cancel)
@@ -126,14 +138,14 @@ def plan_and_apply(
             raise DoctorError(_("The environment has changed since it was examined. Try again.")) from error
 
         def unchanged(status: Status, *plans: Plan, go_ahead: str | None = None) -> tuple[FixResult, Diagnosis]:
-            dialogue.show(repair_text.outcome_lines((), (*(() if plan.fixes else plan.failures), *project.failures)))
+            dialogue.report(Repaired((), (*(() if plan.fixes else plan.failures), *project.failures)))
             withheld, failures = (*plan.withheld, *project.withheld), (*plan.failures, *project.failures)
             result = FixResult(status=status, withheld=withheld, failures=failures, report=diagnosis.report)
             return replace(result, plans=plans, go_ahead=go_ahead), diagnosis
 
-        preview = tuple(preview_lines(plan, _("Plan")) if plan.fixes else ())
+        preview = [Preview(plan)] if plan.fixes else []
         if options.dry_run:
-            dialogue.show(preview)
+            dialogue.report(*preview)
             plans = (*[plan] * bool(plan.fixes), *project.preview(diagnosis.case, plan))
             return unchanged("previewed" if plans else "nothing-to-do", *plans)
         agreed = None if plan.fixes else project.agreed(diagnosis.case)
@@ -163,16 +175,19 @@ def plan_and_apply(
         report=repair.diagnosis.report,
     )
     dialogue.on_event(Diagnosed(repair.diagnosis))
-    dialogue.show(repair_text.applied_lines(repair))
+    displaced = change.displaced if change.displaced.exists() else None
+    dialogue.report(Repaired(result.applied, result.failures, displaced, any(plan.changes for plan in result.plans)))
+    if result.transaction:
+        dialogue.report(undoable(change))
     return result, repair.diagnosis
 
 
 def _approves_more(plan: Plan, dialogue: Dialogue) -> bool:
-    return dialogue.approves(_("Apply this too?"), preview_lines(plan, _("That uncovered more")))
+    return dialogue.approves(_("Apply this too?"), [Preview(plan, _("That uncovered more"))])
 
 
 def _plan_with_consent(uv: Uv, diagnosis: Diagnosis, options: FixOptions, dialogue: Dialogue) -> Plan:
-    """A fix that needs consent, and was not named, is put to the user by itself."""
+    """Make the plan, and ask about each fix that needs consent and was not named."""
     ids = options.ids
     plan = make_plan(uv, diagnosis, ids, options.named)
     agreed = [
@@ -185,4 +200,4 @@ def _plan_with_consent(uv: Uv, diagnosis: Diagnosis, options: FixOptions, dialog
 
 def _consent_question(withheld: PlannedFix) -> Question:
     texts = (f"{withheld.id}: {withheld.summary}", *(obstacle.message for obstacle in withheld.obstacles))
-    return Question("consent", _("Do it?"), tuple(line for text in texts if text for line in paragraph(text)))
+    return Question("consent", _("Do it?"), [Remark(text) for text in texts if text])

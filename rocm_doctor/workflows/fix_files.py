@@ -22,14 +22,13 @@ from rocm_doctor.files.correcting import Correction, correct, diff_of
 from rocm_doctor.files.pages.runnable_copy import runnable_copy
 from rocm_doctor.files.saved_files import load_text
 from rocm_doctor.machine.diagnosis import Request, examine
-from rocm_doctor.machine.outputs.lock_steps import lock_of, lock_step
-from rocm_doctor.machine.outputs.text import by_hand_lines, step_after_files
+from rocm_doctor.machine.outputs.next_steps import next_step
 from rocm_doctor.projects.file_writing import write_wheels
-from rocm_doctor.repair.repair_text import diff_lines
-from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.system.user_files import is_stream, write_file
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.events import LeftInFiles, Outcome, Undoable, Value
 from rocm_doctor.workflows.pin import ask_mirrors
 
 
@@ -74,7 +73,6 @@ def fix_files(request: Request, options: FileFixOptions, dialogue: Dialogue) -> 
         left=correction.left,
         withdrawn=correction.withdrawn,
     )
-    preview = list(_preview(correction, diff))
     contents = {Path(name): saved.encoded() for name, saved in correction.after.items()}
     if output:
         saved = next(iter(correction.after.values()), None) or load_text(files[0])
@@ -84,25 +82,25 @@ def fix_files(request: Request, options: FileFixOptions, dialogue: Dialogue) -> 
     if not (streamed := bool(output and is_stream(output))):
         contents = {path: data for path, data in contents.items() if not path.is_file() or path.read_bytes() != data}
     if options.dry_run or not contents:
-        dialogue.show(preview)
+        dialogue.report(correction)
         result = replace(result, status="previewed" if contents and diff else "nothing-to-do")
     elif output and (streamed or not os.path.lexists(output)):
-        dialogue.show(preview, aside=streamed)
+        dialogue.report(correction, aside=streamed)
         _write_copy(output, contents[output], files[0], next(iter(correction.beside.values()), {}))
         result = replace(result, status="applied", written=tuple(map(str, contents)))
-    elif dialogue.approves(_("Change {names}?").format(names=", ".join(map(str, contents))), preview):
+    elif dialogue.approves(_("Change {names}?").format(names=", ".join(map(str, contents))), [correction]):
         number = _write_in_place(contents, correction, Environment(case.snapshot.python), dialogue)
         result = replace(result, status="applied", written=tuple(map(str, contents)), transaction=number)
     else:
-        dialogue.show(_left_lines(result))
+        dialogue.report(LeftInFiles(result.left, result.withdrawn))
         return replace(result, status="refused", go_ahead=dialogue.refuse())
-    closing = () if streamed else _closing_lines(result, case, [output] if output else files, options)
-    dialogue.show([*_left_lines(result), *closing], aside=streamed)
+    closing = () if streamed else _conclusion(result, case, [output] if output else files, options)
+    dialogue.report(LeftInFiles(result.left, result.withdrawn), *closing, aside=streamed)
     return result
 
 
 def _is_chosen(finding: Finding, options: FileFixOptions) -> bool:
-    """In place, what the files include from beside them changes too. A copy is of one file."""
+    """Say whether to make a finding's edits. In place they may reach the files beside; a copy is of one file."""
     named = [path.resolve() for path in options.files]
     within = named if options.output else [path if path.is_dir() else path.parent for path in named]
     edited = {Path(edit.file).resolve() for edit in (finding.fix.edits if finding.fix else ())}
@@ -126,48 +124,15 @@ def _write_in_place(
     return change.journal.id
 
 
-def _preview(correction: Correction, diff: list[str]) -> Iterator[Line]:
-    for finding in correction.made:
-        advice = finding.fix.summary if finding.fix and finding.id == "gpu-oom" else ""
-        yield from paragraph(f"- {finding.id}: {finding.message} {advice}")
-    if diff:
-        yield from (Line(), *diff_lines(diff), Line())
-
-
-def _left_lines(result: FileFixResult) -> Iterator[Line]:
-    left = [finding for finding in result.left if finding.severity != "info"]
-    groups = {
-        _("No edit is known for these, so they are left to you:"): [
-            f for f in left if not lock_of(f) and f not in result.withdrawn
-        ],
-        _("An edit of these would break the file or change another setting, so they are left to you:"): [
-            f for f in left if f in result.withdrawn
-        ],
-        _("These are in a lock file, which must be locked again:"): list(filter(lock_of, left)),
-    }
-    for heading, findings in (group for group in groups.items() if group[1]):
-        yield Line(heading, "strong")
-        yield from (line for finding in findings for line in (Line(), *finding_lines(finding)))
-        yield Line()
-
-
-def _closing_lines(result: FileFixResult, case: Case, files: Sequence[Path], options: FileFixOptions) -> Iterator[Line]:
+def _conclusion(result: FileFixResult, case: Case, files: Sequence[Path], options: FileFixOptions) -> Iterator[Value]:
     if result.status == "previewed":
-        yield Line(_("Nothing was changed: this was a dry run."))
+        yield Remark(_("Nothing was changed: this was a dry run."))
         return
-    for path in result.written:
-        yield Line(f"{MARKS['ok']} {_('Wrote {path}').format(path=path)}", "ok")
+    yield from (Outcome("ok", _("Wrote {path}").format(path=path)) for path in result.written)
     if result.transaction:
-        yield Line(_("To take it back: {command}").format(command=case.bare_command("undo")))
+        yield Undoable(case.bare_command("undo"))
     if not result.written:
-        yield Line(_("Nothing was changed.") if result.left else _("There is nothing to fix."))
-    names, errors = list(map(str, files)), [finding for finding in result.left if finding.severity == "error"]
-    problems = (finding for finding in result.left if finding.severity != "info")
-    if relock := lock_step(case, problems, command_without_secrets(options.mirrors.options)[0]):
-        yield from (Line(), next_line(relock))
-    elif any(finding.id == "package-missing" for finding in result.left):
-        yield from (Line(), next_line(case.command("heal", *names)))
-    elif errors:
-        yield from by_hand_lines(case.command("check", *names, *["--files-only"] * options.files_only))
-    else:
-        yield from (Line(), next_line(step_after_files(case, names)))
+        yield Remark(_("Nothing was changed.") if result.left else _("There is nothing to fix."))
+    problems = [finding for finding in result.left if finding.severity != "info"]
+    words = [*map(str, files), *["--files-only"] * options.files_only]
+    yield next_step(case, problems, words, after="fix", options=command_without_secrets(options.mirrors.options)[0])

@@ -9,15 +9,15 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
 from rocm_doctor.repair.project.edit import ProjectEdit
 from rocm_doctor.repair.project.plan import foreseen, plan_project, planned_fix
-from rocm_doctor.repair.repair_text import preview_lines
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX, losses
 from rocm_doctor.wheels.resolving.uv import Uv
 from rocm_doctor.workflows.dialogue import Dialogue, Question
+from rocm_doctor.workflows.events import Preview
 
 
 @dataclass
 class ProjectOffer:
-    """It comes after the packages' repair, so that the project gets what was really installed and proven."""
+    """The offer to edit the project. It follows the repair, so that the project gets what was really proven."""
 
     uv: Uv
     dialogue: Dialogue
@@ -29,7 +29,7 @@ class ProjectOffer:
     refused: Plan | None = None  # It was named, and all that there was to do, but not confirmed.
 
     def _is_due(self, case: Case, plans: Sequence[Plan]) -> bool:
-        """A lock that lags behind its file harms no ordinary sync, so that is renewed only on request."""
+        """Say whether to offer the edit. A lock that lags harms no ordinary sync, so it is renewed only on request."""
         if self.ignored or not (owner := case.snapshot.owner):
             return False
         changed = {change.name for plan in plans for change in plan.changes}
@@ -52,7 +52,7 @@ class ProjectOffer:
         if not self.named or self.uv.for_snapshot:
             self.withheld.append(planned_fix(case))
         elif planned := self._plan(case, [plan]):
-            self.dialogue.show(preview_lines(planned[0], _("In the project")))
+            self.dialogue.report(Preview(planned[0], _("In the project")))
             return (planned[0],)
         return ()
 
@@ -65,10 +65,10 @@ class ProjectOffer:
         if not (self.named or may_ask):
             self.withheld.append(planned_fix(case))
         elif planned := self._plan(case, plans):
-            text, lines = _("Change the project?"), tuple(preview_lines(planned[0], _("In the project")))
-            if self.named and dialogue.approves(text, lines, environment):
+            text, preview = _("Change the project?"), [Preview(planned[0], _("In the project"))]
+            if self.named and dialogue.approves(text, preview, environment):
                 return planned
-            if not self.named and dialogue.agrees(Question("consent", text, lines)):
+            if not self.named and dialogue.agrees(Question("consent", text, preview)):
                 return planned
             self.refused = planned[0] if self.named and not plans else None
             self.withheld += [] if self.refused else planned[0].fixes

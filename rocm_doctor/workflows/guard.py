@@ -8,8 +8,7 @@ from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import UV_CONSTRAINT
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
 from rocm_doctor.repair.guard_state import Guard, can_be_guarded, guard_status, switching
-from rocm_doctor.repair.guard_text import guard_lines
-from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.rights import require_rights
 from rocm_doctor.workflows.undo import recover
@@ -18,7 +17,7 @@ from rocm_doctor.workflows.undo import recover
 def status(request: Request, dialogue: Dialogue, *, changed: bool = False) -> Guard:
     case = examine(request)
     result = replace(guard_status(Environment(case.snapshot.python), case), changed=changed)
-    dialogue.show(guard_lines(result))
+    dialogue.report(result)
     return result
 
 
@@ -33,29 +32,26 @@ def switch(request: Request, on: bool, dialogue: Dialogue) -> Guard:
         return status(request, dialogue)
     require_rights(environment, diagnosis.case)
     question = _("Turn the guard on?") if on else _("Lift the guard?")
-    details = [Line(_("This changes:")), *(Line(f"    {path}") for path in paths)]
+    details = [Remark(_("This changes:"), items=list(map(str, paths)))]
     if not dialogue.approves(question, details, environment):
         return replace(status(request, Dialogue()), go_ahead=dialogue.refuse(environment))
     with transaction(environment, "guard" if on else "guard --off") as change:
         change.journal.variables = {UV_CONSTRAINT: environment.guard_file.as_uri() if on else None}
-        change.apply(
-            [switching(diagnose(request, cancel=dialogue.cancel), on)]
-        )  # Again, now that nothing else of ours can change it.
+        diagnosis = diagnose(request, cancel=dialogue.cancel)  # Again, now that nothing else of ours can change it.
+        change.apply([switching(diagnosis, on)])
     return status(request, dialogue, changed=True)
 
 
 def offer(request: Request, diagnosis: Diagnosis, dialogue: Dialogue) -> Guard | None:
-    """After a repair, since the next `pip install` is what would break it again."""
+    """Offer the guard after a repair, since the next `pip install` is what would break it again."""
     case = diagnosis.case
     is_ours = Environment(case.snapshot.python).is_writable
     if case.snapshot.workspace.guard is not None or not (is_ours and can_be_guarded(diagnosis)):
         return None
     why = _("The guard keeps the next `pip install` from replacing this torch.")
-    if dialogue.agrees(Question("offer", _("Turn the guard on?"), tuple(paragraph(why)))):
+    if dialogue.agrees(Question("offer", _("Turn the guard on?"), [Remark(why)])):
         return switch(request, True, dialogue.with_yes(True))
     system = ["--allow-system"] * Environment(case.snapshot.python).is_system
     lead = why if dialogue.is_unattended else _("To turn it on later:")
-    dialogue.show(
-        [*paragraph(lead, tone="dim"), Line("    " + case.bare_command("guard", "--yes", *system), "command")]
-    )
+    dialogue.report(Remark(lead, "dim", commands=[case.bare_command("guard", "--yes", *system)]))
     return None

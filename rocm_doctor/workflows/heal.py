@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace as with_fields
 from pathlib import Path
 from typing import Literal
 
@@ -15,18 +14,17 @@ from rocm_doctor.core.models.recipe import FOUR_BIT, HUB_ID
 from rocm_doctor.kernels.plan import KernelOptions, NothingToTry
 from rocm_doctor.kernels.result import KernelResult
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
-from rocm_doctor.machine.outputs.lock_steps import lock_step
-from rocm_doctor.machine.outputs.text import report_lines, step_for
-from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.machine.outputs.next_steps import NextStep, next_step
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.machine import having
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
-from rocm_doctor.smoke.outputs.text import result_lines
 from rocm_doctor.smoke.plan import SmokeOptions, check_inputs, expected_device
 from rocm_doctor.smoke.readiness import errors_left, sinking_errors
 from rocm_doctor.smoke.result import SmokeResult
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
-from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue, Event
-from rocm_doctor.workflows.fix import FixOptions, FixResult, fix
+from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue
+from rocm_doctor.workflows.events import ErrorsLeft, Outcome, Stage
+from rocm_doctor.workflows.fix import FixOptions, FixResult, apply_fixes, recover_and_diagnose
 from rocm_doctor.workflows.job_files import for_job
 from rocm_doctor.workflows.kernels import try_and_cure
 from rocm_doctor.workflows.other_builds import BuildOptions
@@ -59,31 +57,25 @@ def heal(
     files: Sequence[Path] = (),
     repair_file: Path | None = None,
 ) -> HealResult:
-    reports: list[Report] = []
-
-    def show_first_report(event: Event) -> None:
-        dialogue.on_event(event)
-        if isinstance(event, Diagnosed) and not reports:
-            reports.append(event.diagnosis.report)
-            dialogue.show([*report_lines(reports[0]), Line(), _stage(2, _("Repair"))])
-
     request = for_job(request, files, dialogue)
     options = _with_own_model(options, request)
     check_inputs(options)
     repeated = repeat(request, repair_file, mirrors, dialogue) if repair_file else None
     if repeated and repeated.go_ahead:
         return _refused(request, repeated)
-    dialogue.show([_stage(1, _("Diagnose"))])
-    repair, diagnosis = fix(request, FixOptions(mirrors=mirrors), with_fields(dialogue, on_event=show_first_report))
-    before, after = reports[0], diagnosis.report
+    dialogue.report(Stage(1, _("Diagnose")))
+    diagnosis, recovery = recover_and_diagnose(request, dialogue)
+    dialogue.report(before := diagnosis.report, Stage(2, _("Repair")))
+    repair, diagnosis = apply_fixes(request, diagnosis, recovery, FixOptions(mirrors=mirrors), dialogue)
+    after = diagnosis.report
     if repair.status == "nothing-to-do":
-        dialogue.show([Line(_("Nothing was changed."))])
+        dialogue.report(Remark(_("Nothing was changed.")))
     for finding in after.findings:
         new_error = finding.severity == "error" and not any(map(finding.is_same_fault, before.errors))
         if new_error or finding.id == "processor-unavailable":  # A tutorial would stop at that.
-            dialogue.show([Line(), *finding_lines(finding)])
+            dialogue.report(finding)
 
-    dialogue.show([Line(), _stage(3, _("Try the kernels"))])
+    dialogue.report(Stage(3, _("Try the kernels")))
     kernels = _kernels(diagnosis, options, mirrors, dialogue)
     if kernels and kernels.transaction:
         diagnosis = diagnose(request, cancel=dialogue.cancel)
@@ -92,30 +84,27 @@ def heal(
     faults = kernels.errors if kernels else ()
     sinking = (*sinking_errors(after, options.device), *faults)
 
-    dialogue.show([Line(), _stage(4, _("Prove"))])
+    dialogue.report(Stage(4, _("Prove")))
     smoke, skipped = None, None
     if kernels and kernels.safer_dtype and not options.dtype:
         options, sinking = replace(options, dtype=kernels.safer_dtype), _incurable(after, options)
     if sinking:
         ids = ", ".join(dict.fromkeys(error.id for error in sinking))
         skipped = _("The smoke run is skipped, since these errors would sink it: {ids}").format(ids=ids)
-        dialogue.show(paragraph(f"{MARKS['error']} {skipped}", tone="error"))
+        dialogue.report(Outcome("error", skipped))
     else:
         smoke = prove(request, diagnosis, options, mirrors, dialogue)
-        dialogue.show(result_lines(smoke))
+        dialogue.report(smoke)
     in_files = _errors_in(files, diagnosis, dialogue)
     undoing = [finding for finding in after.findings if finding.id == PROJECT_FIX and repair.not_kept]
     errors = (*undoing, *errors_left(after, options.device), *faults, *in_files)
     left = tuple(dict.fromkeys(error.id for error in errors))
     if smoke and left:
-        message = _("The job is not done, since an error is left: {ids}").format(ids=", ".join(left))
-        waiver = _("--device cpu accepts a machine without an AMD GPU.") if "no-amd-gpu" in left else ""
-        dialogue.show([Line(), *paragraph(f"{message}. {waiver}", tone="warning")])
-    if errors:
-        correcting = any(error.fix and error.fix.edits for error in errors)
-        step = diagnosis.case.command("fix", *map(str, files)) if correcting else None
-        step = step or lock_step(diagnosis.case, errors) or step_for(errors)
-        dialogue.show([Line(), next_line((dialogue.command and repair.go_ahead) or step)])
+        dialogue.report(ErrorsLeft(left))
+    if errors and dialogue.command and repair.go_ahead:
+        dialogue.report(NextStep(repair.go_ahead))
+    elif errors:
+        dialogue.report(next_step(diagnosis.case, errors, list(map(str, files)), after="heal"))
     return HealResult(
         verdict="pass" if smoke and smoke.passed and not left else "fail",
         errors_left=left,
@@ -144,7 +133,7 @@ def _refused(request: Request, repeated: Repeated) -> HealResult:
 
 
 def _with_own_model(options: SmokeOptions, request: Request) -> SmokeOptions:
-    """A folder that the job has yet to download into is no model to train."""
+    """Give the smoke run the job's model, unless that is a folder which the job has yet to download into."""
     model = request.job.model_id if request.job else None
     usable = model and (os.path.isdir(model) or HUB_ID.fullmatch(model))
     if not request.job or not usable or options.model:
@@ -158,7 +147,7 @@ def _errors_in(files: Sequence[Path], diagnosis: Diagnosis, dialogue: Dialogue) 
     from rocm_doctor.files.checking import check_files
 
     errors = [finding for finding in check_files(files, diagnosis.case) if finding.severity == "error"]
-    dialogue.show(line for error in errors for line in (Line(), *finding_lines(error)))
+    dialogue.report(*errors)
     return errors
 
 
@@ -181,9 +170,5 @@ def _kernels(diagnosis: Diagnosis, options: SmokeOptions, mirrors: Mirrors, dial
             )
         except NothingToTry as error:
             reason = str(error)
-    dialogue.show(paragraph(f"{MARKS['skipped']} {_('not tried')}: {reason}", tone="dim"))
+    dialogue.report(Outcome("skipped", f"{_('not tried')}: {reason}"))
     return None
-
-
-def _stage(number: int, title: str) -> Line:
-    return Line(f"── {number}/4 {title} ──", "strong")

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from rocm_doctor.changes.history import interrupted_lines
+from rocm_doctor.changes.history import interruption_warning
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.changes.transaction import require_writable
 from rocm_doctor.core.errors import DoctorError
@@ -10,9 +10,6 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.environment import Environment, lock_folders
 from rocm_doctor.machine.diagnosis import Request
 from rocm_doctor.repair.new_environment import Installation, InstallOptions, build, is_venv, prepare_install
-from rocm_doctor.repair.repair_text import installation_lines, plan_lines
-from rocm_doctor.reports.lines import Line
-from rocm_doctor.wheels.pin_text import choice_lines
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.rights import require_rights
 from rocm_doctor.workflows.undo import recover
@@ -24,19 +21,18 @@ def install(request: Request, options: InstallOptions, dialogue: Dialogue) -> In
             pass
     existing = Environment.find(options.path) if is_venv(options.path) else None
     if existing and (interrupted(existing) if options.dry_run else recover(existing, dialogue).go_ahead):
-        raise DoctorError(next(interrupted_lines()).text)  # No plan can be made for half a change.
+        raise DoctorError(interruption_warning().text)  # No plan can be made for half a change.
     if existing and not options.dry_run:
         require_rights(existing, request)
     elif not options.dry_run:
         require_writable([options.path])
     prepared = prepare_install(request, options, dialogue.progress, dialogue.cancel)
     result = Installation(folder=str(options.path), pin=prepared.pin, plan=prepared.plan)
-    preview = [*choice_lines(prepared.pin), Line(), *plan_lines(prepared.plan), Line()]
     if options.dry_run:
-        dialogue.show(preview)
+        dialogue.report(result)
         return result
-    if not dialogue.approves(_("Install this in {path}?").format(path=options.path), preview):
+    if not dialogue.approves(_("Install this in {path}?").format(path=options.path), [result]):
         return replace(result, go_ahead=dialogue.refuse())
     result = build(prepared, dialogue.progress, dialogue.cancel)
-    dialogue.show(installation_lines(result))
+    dialogue.report(result)
     return result

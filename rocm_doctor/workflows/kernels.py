@@ -21,14 +21,15 @@ from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.kernels.cure_search import FOR_SPEED, Search
 from rocm_doctor.kernels.plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
 from rocm_doctor.kernels.result import KernelResult, kernel_result, once_applied, unfused_attention
-from rocm_doctor.kernels.text import kernel_lines
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes.trial_runs import TrialRunner
-from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.repair.plan import Plan
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.base import manual
 from rocm_doctor.rules.trial_rules import describe
 from rocm_doctor.smoke.trainer_task import DEFAULTS, NO_GPU
 from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.events import Preview
 from rocm_doctor.workflows.other_builds import BuildOptions, try_other_builds
 from rocm_doctor.workflows.rights import require_rights
 from rocm_doctor.workflows.undo import recover
@@ -37,7 +38,7 @@ TRIALS_PER_NOTICE = 20
 
 
 class JobTrials(NamedTuple):
-    """Those of a rehearsed job, in place of the model's."""
+    """The trials at a rehearsed job's shapes, which take the place of the model's."""
 
     plan: KernelPlan
     variables: Mapping[str, str]  # As the job had them.
@@ -61,7 +62,7 @@ class _Experiment:
 
     @property
     def standing(self) -> list[Cure]:
-        """None stand once torch has changed: the trials then run without them."""
+        """List the cures in effect. Once torch has changed there are none, and the trials run without them."""
         cures = self.case.snapshot.workspace.cures
         return list(cures) if all(cure.torch == self.torch for cure in cures) else []
 
@@ -80,7 +81,7 @@ class _Experiment:
         return self.case.command("kernels", *(w for pair in given.items() if pair[1] != "auto" for w in pair), *words)
 
     def apply(self, plan: KernelPlan, search: Search) -> tuple[int | None, Trial | None]:
-        """The change, or else the trial that still failed in a Python that was started as a user's script is."""
+        """Apply the cures. Return the change's number, or the trial that still failed in a newly started Python."""
         cures = [*self.standing, *(replace(cure, torch=self.torch) for cure in search.cures)]
         names = {trial.id for found in search.cured if found.cure for trial in found.after}
         failed: list[Trial] = []
@@ -105,15 +106,9 @@ class _Experiment:
         return change.journal.id, None
 
     def approved(self, cures: Sequence[Cure], lifted: Sequence[str]) -> bool:
-        details = [Line(), Line(_("Plan"), "strong")]
-        for cure in cures:
-            details += paragraph(
-                _("For every Python of this environment: {setting}").format(setting=cure.setting), "  "
-            )
-        for setting in lifted:
-            details += paragraph(_("No longer needed: {setting}").format(setting=setting), "  ")
         require_rights(self.environment, self.case)
-        return self.dialogue.approves(_("Apply this?"), [*details, Line()], self.environment)
+        preview = Preview(Plan(), settings=[cure.setting for cure in cures], lifted=lifted)
+        return self.dialogue.approves(_("Apply this?"), [preview], self.environment)
 
 
 def kernels(
@@ -137,8 +132,9 @@ def try_and_cure(
     job: JobTrials | None = None,
     builds: BuildOptions | None = None,
 ) -> KernelResult:
-    """`only_needed` leaves out 4-bit unless the recipe has it, and what would only be faster.
+    """Run the trials, search for cures, and apply them if asked to.
 
+    `only_needed` leaves out 4-bit unless the recipe has it, and what would only be faster.
     With `builds`, other builds of torch are offered for a fault that no setting cures.
     """
     experiment = _Experiment(case, options, dialogue, job.variables if job else {})
@@ -174,7 +170,7 @@ def try_and_cure(
         if not (options.apply and (search.cures or outdated or renewed)):
             break
         if not experiment.approved([*renewed, *search.cures], lifted):
-            dialogue.show(kernel_lines(result))
+            dialogue.report(result)
             return replace(result, go_ahead=dialogue.refuse(experiment.environment))
         change, failed = experiment.apply(plan, search)
         if not failed:
@@ -188,11 +184,12 @@ def try_and_cure(
         fix = manual(_("Keep only what is still needed."), experiment.command("--apply", "--yes"))
         note = Finding("cure-outdated", "warning", message, tuple(cure.setting for cure in outdated), fix, "torch")
         result = replace(result, findings=(*result.findings, note))
-    dialogue.show(kernel_lines(result))
+    if options.apply or not job:  # A rehearsal's own result holds these findings.
+        dialogue.report(result)
     if not (builds and plan.device == "cuda" and case.rocm and "torch" in case.packages and result.uncured):
         if builds and (builds.other_builds or builds.switch):
-            dialogue.show(
-                paragraph(_("No other build was tried. That is only for a ROCm GPU's fault that has no cure."))
+            dialogue.report(
+                Remark(_("No other build was tried. That is only for a ROCm GPU's fault that has no cure."))
             )
         return result
 

@@ -28,9 +28,8 @@ from rocm_doctor.repair.drafting import new_torch_plan
 from rocm_doctor.repair.new_environment import inherited_paths
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.repair.plan_actions import actions_for, expected_download, record
-from rocm_doctor.repair.repair_text import plan_lines, undo_line
 from rocm_doctor.repair.user_constraints import with_constraints_following
-from rocm_doctor.reports.lines import MARKS, Line, paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.trial_rules import describe
 from rocm_doctor.system.state_folder import state_home
 from rocm_doctor.system.trees import discard
@@ -41,14 +40,16 @@ from rocm_doctor.wheels.resolving.offers import ask_indexes
 from rocm_doctor.wheels.resolving.resolver import Wanted
 from rocm_doctor.wheels.resolving.uv import Uv
 from rocm_doctor.workflows.dialogue import Dialogue, Question
+from rocm_doctor.workflows.events import Outcome, Preview
 from rocm_doctor.workflows.rights import require_rights
+from rocm_doctor.workflows.undo import undoable
 
 MOST_BUILDS = 3  # Each is several GB.
 RunTrials = Callable[[str], Sequence[Trial]]  # In that interpreter, without cures.
 
 
 def _plans(uv: Uv, case: Case) -> Iterator[Plan]:
-    """One for each release of torch and ROCm, and last those that a report ties to a faulty kernel."""
+    """Plan one build for each release of torch and ROCm, and last those that a report ties to a faulty kernel."""
     offer, companions = ask_indexes(uv, case), [name for name in COMPANIONS if name in case.packages]
     candidates = in_order_of_trial(uv, offer.case, companions)
     candidates.sort(key=lambda c: any(i.trial for gfx in c.targets for i in known_issues(case, c.build, gfx)))
@@ -65,7 +66,7 @@ def _torch_of(plan: Plan) -> str:
 
 @contextlib.contextmanager
 def _scratch(uv: Uv, case: Case, plan: Plan, dialogue: Dialogue) -> Iterator[str]:
-    """The interpreter of an environment that is what this one would be after the plan. The rest is only linked."""
+    """Build what this environment would be after the plan, linking what stays, and yield its interpreter."""
     (home := state_home() / "scratch").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home) as folder:
         uv.create_venv(Path(folder, "venv"))
@@ -93,7 +94,7 @@ class _Search:
     dialogue: Dialogue
 
     def fault_in(self, python: str) -> str | None:
-        """A trial that ran before and is skipped now proves nothing."""
+        """Describe the first trial that does not pass in that interpreter. One that is skipped there has not."""
         trials = {trial.id: trial for trial in self.run_trials(python)}
         for name in (trial.id for trial in self.result.trials):
             if name not in trials or trials[name].result != "ok":
@@ -109,19 +110,19 @@ class _Search:
             raise
         except DoctorError as error:
             fault = str(error)
-        text = f"{MARKS['error' if fault else 'ok']} torch {_torch_of(plan)}: {fault or _('every trial passed')}"
-        self.dialogue.show(paragraph(text, tone="error" if fault else "ok"))
+        text = f"torch {_torch_of(plan)}: {fault or _('every trial passed')}"
+        self.dialogue.report(Outcome("error" if fault else "ok", text))
         return TriedBuild(_torch_of(plan), not fault, fault, plan.download_bytes)
 
     def switch(self, uv: Uv, plan: Plan, named: bool) -> KernelResult:
         environment, dialogue = uv.environment, self.dialogue
         plan = with_constraints_following(plan, environment)
-        preview = [Line(), Line(_("Plan"), "strong"), *plan_lines(plan), Line()]
+        preview = [Preview(plan)]
         if any(obstacle.is_final for obstacle in plan.obstacles):
-            dialogue.show(preview)
+            dialogue.report(*preview)
             return self.result
         if not named and dialogue.is_unattended:
-            dialogue.show(preview)
+            dialogue.report(*preview)
             return replace(self.result, go_ahead=dialogue.refuse(environment, "switch"))
         require_rights(environment, self.case)
         if not dialogue.approves(_("Switch to torch {version}?").format(version=_torch_of(plan)), preview, environment):
@@ -135,7 +136,7 @@ class _Search:
             if fault := self.fault_in(environment.python.executable):
                 raise NoEffect(_("The switch was taken back, since a trial then failed: {reason}").format(reason=fault))
         message = _("Switched to torch {version}, and every trial passed.").format(version=_torch_of(plan))
-        dialogue.show([Line(f"{MARKS['ok']} {message}", "ok"), undo_line(change)])
+        dialogue.report(Outcome("ok", message), undoable(change))
         settled = tuple(
             replace(f, severity="info", fix=None) if f.severity == "error" else f for f in self.result.findings
         )
@@ -151,11 +152,10 @@ class BuildOptions(msgspec.Struct, frozen=True, kw_only=True):
 def try_other_builds(
     case: Case, result: KernelResult, options: BuildOptions, run_trials: RunTrials, dialogue: Dialogue
 ) -> KernelResult:
-    why = paragraph(_("Another build of torch may be free of this fault. Trying one does not change this environment."))
-    offer = Question("offer", _("Look for other builds?"), tuple(why))
+    why = Remark(_("Another build of torch may be free of this fault. Trying one does not change this environment."))
+    offer = Question("offer", _("Look for other builds?"), [why])
     if not (options.other_builds or options.switch or dialogue.agrees(offer)):
-        command = case.command("kernels", "--other-builds")
-        dialogue.show([Line(), *offer.details, Line(f"    {command}", "command")])
+        dialogue.report(why._replace(commands=[case.command("kernels", "--other-builds")], new_topic=True))
         return result
     if options.switch:
         require_rights(Environment(case.snapshot.python), case)
@@ -163,12 +163,12 @@ def try_other_builds(
     with Uv(Environment(case.snapshot.python), options.mirrors, dialogue.progress, dialogue.cancel) as uv:
         for plan in itertools.islice(_plans(uv, case), MOST_BUILDS):
             words = {"version": _torch_of(plan), "size": size(expected_download(case, plan))}
-            cost = paragraph(_("torch {version} is a download of about {size}.").format(**words))
-            if not dialogue.approves(_("Try it in a scratch environment?"), cost):
+            cost = Remark(_("torch {version} is a download of about {size}.").format(**words))
+            if not dialogue.approves(_("Try it in a scratch environment?"), [cost]):
                 return replace(search.result, go_ahead=dialogue.refuse())
             tried = search.try_in_scratch(uv, plan)
             search.result = replace(search.result, builds=(*search.result.builds, tried))
             if tried.passed:
                 return search.switch(uv, plan, options.switch)
-    dialogue.show(paragraph(_("No other build that was found passes the trials."), tone="error"))
+    dialogue.report(Remark(_("No other build that was found passes the trials."), "error"))
     return search.result

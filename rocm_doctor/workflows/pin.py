@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from rocm_doctor.changes.history import interrupted_lines
+from rocm_doctor.changes.history import interruption_warning
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.files.written_job import GivenMirrors
@@ -13,7 +13,7 @@ from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_fam
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.machine.torch_health import sound_family, torch_works
-from rocm_doctor.reports.lines import paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.wheels.choice.leftovers import Leftovers, left_behind
 from rocm_doctor.wheels.choice.other_machine import elsewhere, holding_only
 from rocm_doctor.wheels.choice.ranking import ranked_builds
@@ -27,10 +27,10 @@ from rocm_doctor.workflows.dialogue import Dialogue
 def pin(
     request: Request, options: PinOptions, mirrors: Mirrors, dialogue: Dialogue, known: Diagnosis | None = None
 ) -> Pin:
-    """`known` is a diagnosis that was just made, and spares making another."""
+    """Choose the build and pin the stack. `known` is a diagnosis that was just made."""
     diagnosis = known or diagnose(replace(request, static=True), cancel=dialogue.cancel)
     if not (known or request.snapshot_file) and interrupted(Environment(diagnosis.case.snapshot.python)):
-        dialogue.show(interrupted_lines(), aside=True)
+        dialogue.report(interruption_warning(), aside=True)
     case = diagnosis.case
     other_machine = _is_for_another_machine(options, case)
     if other_machine:
@@ -82,7 +82,7 @@ def ask_mirrors(case: Case, mirrors: Mirrors, dialogue: Dialogue) -> tuple[Case,
     note = _("No torch was seen at {url}, so the build is chosen from the tables alone.").format(
         url=forms[0].public.url
     )
-    dialogue.show(paragraph(note, tone="warning"), aside=True)
+    dialogue.report(Remark(note, "warning"), aside=True)
     return case, given._replace(torch_index=forms[0])
 
 
@@ -99,7 +99,7 @@ def _whole_builds(uv: Uv, index: TorchIndex, case: Case) -> frozenset[str]:
 
 
 def _former_pin(uv: Uv, case: Case, former: Leftovers, options: PinOptions) -> Pin | None:
-    """Around the build that pip has replaced, as `fix` would have it, if that can be had."""
+    """Pin around the build that pip has replaced, as `fix` would have it, if that can be had."""
     known = sorted((build for build in case.tables.builds() if former.fit(build.torch)), key=former.distance)
     torch = former.device.version if former.device else known[0].torch if known else None
     try:

@@ -18,7 +18,6 @@ from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
-from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import applies, name_of, satisfies, series
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.files.saved_files import SavedText, load_text
@@ -29,35 +28,29 @@ from rocm_doctor.projects.packing import pack_family, wheel_name
 from rocm_doctor.projects.pins import WHEELS, wheels_beside
 from rocm_doctor.projects.pyproject import extra_for_rocm, tool_of
 from rocm_doctor.projects.wishes import Wishes, wishes_in
-from rocm_doctor.repair.repair_text import diff_lines
-from rocm_doctor.reports.lines import Line, next_line, paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.system.state_folder import state_home
 from rocm_doctor.system.user_files import is_stream, naming_write_errors, write_file
 from rocm_doctor.wheels.choice.brought import OLDEST_PYTHON
 from rocm_doctor.wheels.export_forms import PROJECT_FORMS, form_of
-from rocm_doctor.wheels.exports import (
-    SIGNATURE,
-    Export,
-    exported,
-    header,
-    is_untouched,
-    pins_of,
-    remarks,
-    signed,
-    usage,
-)
-from rocm_doctor.wheels.pin_text import choice_lines
+from rocm_doctor.wheels.exports import SIGNATURE, Export, exported, header, is_untouched, pins_of, signed
 from rocm_doctor.wheels.pinning import Pin, PinOptions
 from rocm_doctor.wheels.pylock import entries_from_indexes, pylock_text
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.wheels.resolving.uv import Lacking, Unsolvable
 from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.events import Diff
 from rocm_doctor.workflows.pin import pin, uv_for
 
 
 class Written(NamedTuple):
+    """Pins, and the file that now holds them."""
+
     pin: Pin
-    lines: list[Line]  # The report.
+    export: Export
+    file: Path
+    changed: bool
+    copy: Path | None  # Of what the file held before.
 
 
 def printed(chosen: Pin, form: str) -> str:
@@ -114,11 +107,11 @@ def pin_file(
         write_wheels(folder, wheels_beside(merged or " ".join(pins.files.values()), pins.variables))
         text = merged or signed(header(chosen, export) + pylock_text(chosen, entries, folder, pins.files.values()))
         copy = _write(file, old, text)
-    return Written(chosen, list(_report(chosen, export, file, text != old.text, copy)))
+    return Written(chosen, export, file, text != old.text, copy)
 
 
 def _export_into(file: Path, form: str, text: str, wishes: Wishes) -> Export:
-    """A project's own lock settles its versions, so its packages are not brought into step here."""
+    """Describe the export into a file. A project's own lock settles its versions, so those are left alone."""
     if form == "pyproject":
         return Export(form, tool_of(text, file.parent), extra=extra_for_rocm(text))
     return Export(form, listed=frozenset(wanted.name for wanted in wishes.requirements))
@@ -146,7 +139,7 @@ def _included_by(file: Path, text: str, environment: Environment) -> list[Requir
 
 
 def _require_agreement(chosen: Pin, included: Sequence[Requirement]) -> None:
-    """Only the named file is edited, so the files that it includes must allow the pins."""
+    """Refuse pins that an included file contradicts, since only the named file is edited."""
     versions = {name_of(text): text.partition("==")[2] for text in chosen.requirements}
     if against := [str(line) for line in included if satisfies(versions.get(line.name, ""), line.specifier) is False]:
         message = _("A file that it includes requires {requirements}, which the pins contradict. Pin into that file.")
@@ -154,13 +147,13 @@ def _require_agreement(chosen: Pin, included: Sequence[Requirement]) -> None:
 
 
 def _with_wishes(options: PinOptions, wishes: Wishes, case: Case, dialogue: Dialogue) -> PinOptions:
-    """The file's torchvision must match the new torch, and both must have wheels for the file's Python."""
+    """Add the file's companions of torch to the options, and its Python if that is not this one."""
     companions = [wanted.name for wanted in wishes.requirements if wanted.name in COMPANIONS]
     options = replace(options, extras=(*options.extras, *companions))
     allowed = wishes.pythons(OLDEST_PYTHON)
     if allowed and not options.python_version and series(case.snapshot.python.version) not in allowed:
         note = _("The file asks for Python {version}, so the wheels are chosen for that.").format(version=allowed[0])
-        dialogue.show(paragraph(note, tone="dim"), aside=True)
+        dialogue.report(Remark(note, "dim"), aside=True)
         return replace(options, python_version=allowed[0])
     return options
 
@@ -176,7 +169,7 @@ def _pin_around(
         if not (bounds and isinstance(error if isinstance(error, Lacking) else error.__cause__, Unsolvable)):
             raise
     note = _("The file's own versions do not fit together with this torch, so some of them change.")
-    dialogue.show(paragraph(note, tone="warning"), aside=True)
+    dialogue.report(Remark(note, "warning"), aside=True)
     return pin(request, options, mirrors, dialogue, diagnosis)
 
 
@@ -187,9 +180,8 @@ def _get_consent(file: Path, old: str, new: str | None, dialogue: Dialogue) -> N
     diff = list(difflib.unified_diff(old.splitlines(), (new or old).splitlines(), str(file), str(file), lineterm=""))
     if new and old.startswith(SIGNATURE) and not any(line.startswith("-") for line in diff[2:]):
         return
-    preview = list(diff_lines(diff))
     question = _("Change {names}?").format(names=file) if new else _("Replace this file?")
-    if not dialogue.approves(question, preview or [Line(str(file))]):
+    if not dialogue.approves(question, [Diff(diff or [str(file)])]):
         dialogue.refuse()
         raise InputError(_("{path} is a file of your own. --yes lets `pin` change it.").format(path=file))
 
@@ -206,14 +198,3 @@ def _write(file: Path, old: SavedText, text: str) -> Path | None:
         copy = Path(shutil.copy2(file, tempfile.mkdtemp(dir=copies)))
     write_file(file, data, overwrite=True)
     return copy
-
-
-def _report(chosen: Pin, export: Export, file: Path, changed: bool, copy: Path | None) -> Iterator[Line]:
-    yield from choice_lines(chosen)
-    yield Line((_("Wrote {path}") if changed else _("{path} holds these pins already.")).format(path=file), "ok")
-    if copy:
-        yield Line(_("What it replaced is in {path}.").format(path=copy), "dim")
-    yield from (line for remark in remarks(chosen, export, _) for line in paragraph(remark))
-    for command in usage(chosen, export)[:1]:
-        place = f"cd {shell(str(file.parent))} && " * (export.form == "pyproject" and file.parent != Path())
-        yield from (Line(), next_line(place + command.replace("FILE", shell(str(file)))))

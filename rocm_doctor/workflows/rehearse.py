@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import replace as with_fields
 from typing import Annotated
 
 import msgspec
@@ -27,10 +26,9 @@ from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.rehearsal.crashes import may_be_our_cut
 from rocm_doctor.rehearsal.result import RehearsalResult, refusal, result_of
 from rocm_doctor.rehearsal.shape_trials import shape_plan
-from rocm_doctor.rehearsal.text import exposure_lines, rehearsal_lines
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import JOB_RULES
-from rocm_doctor.workflows.dialogue import Dialogue, Notice, Question
+from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.kernels import JobTrials, try_and_cure
 
 SHORT_RUN_SECONDS, TRIVIAL_RUN_SECONDS = 90, 5
@@ -105,13 +103,9 @@ def _trials(run: Attempt, options: RehearsalOptions, dialogue: Dialogue) -> Kern
     kernel_options = KernelOptions(device="cpu" if plan.device == "cpu" else "cuda", apply=options.apply)
     job = JobTrials(plan, run.record.last("began").variables, options.command(run.job.words, "--apply", "--yes"))
 
-    def on_event(event: object) -> None:  # Its report is a part of ours.
-        if options.apply or not isinstance(event, Notice):
-            dialogue.on_event(event)  # type: ignore[arg-type]
-
     try:
         case = examine(Request(python=run.python, static=True), dialogue.cancel)
-        return try_and_cure(case, kernel_options, with_fields(dialogue, on_event=on_event), only_needed=True, job=job)
+        return try_and_cure(case, kernel_options, dialogue, only_needed=True, job=job)
     except Cancelled:
         raise
     except DoctorError as error:
@@ -120,11 +114,10 @@ def _trials(run: Attempt, options: RehearsalOptions, dialogue: Dialogue) -> Kern
 
 def _consents(box: Containment, options: RehearsalOptions, dialogue: Dialogue) -> bool:
     """Say what a job could still reach here, before anything runs. `--yes` is no consent to that."""
-    lines = tuple(exposure_lines(box))
     if options.uncontained or dialogue.is_unattended:
-        dialogue.show(lines, aside=True)
+        dialogue.report(box, aside=True)
         return options.uncontained
-    return dialogue.agrees(Question("consent", _("Rehearse in a copy of the working folder?"), lines))
+    return dialogue.agrees(Question("consent", _("Rehearse in a copy of the working folder?"), [box]))
 
 
 def rehearse(
@@ -146,5 +139,5 @@ def rehearse(
         else:
             again = replace(options, to_end=options.to_end or result.outcome == "not-proven")
             result = replace(result, next_command=again.command(words))
-    dialogue.show(rehearsal_lines(result))
+    dialogue.report(result)
     return result

@@ -1,6 +1,5 @@
 """`history --export` writes a repair down, and `heal --from` repeats it on a fresh copy of the image."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -26,13 +25,13 @@ from rocm_doctor.repair.guard_state import can_be_guarded, switching
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.repair.plan_actions import actions_for, record
 from rocm_doctor.repair.repair_file import SavedRepair
-from rocm_doctor.repair.repair_text import plan_lines
 from rocm_doctor.repair.user_constraints import with_constraints_following
-from rocm_doctor.reports.lines import MARKS, Line, next_line, paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.system.user_files import is_stream, write_file
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.wheels.resolving.uv import Uv
 from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.events import Exported, Outcome, Preview
 from rocm_doctor.workflows.rights import require_rights
 from rocm_doctor.workflows.undo import recover
 
@@ -55,17 +54,9 @@ def export(python: str | None, file: Path, form: str | None, wheels: Path | None
     if wheels:
         arriving = [case.packages[name] for name, (_old, new) in saved.packages.items() if new]
         pack_wheels(Environment(case.snapshot.python), arriving, wheels, dialogue.progress)
-    lines = [Line(_("Wrote {path}").format(path=path), "ok") for path in (file, wheels) if path]
-    if overtaken:
-        message = _("These are left out, since something else has changed them after the repair: {names}")
-        lines += paragraph(message.format(names=", ".join(overtaken)), tone="warning")
-    if not as_dockerfile:
-        offline = ["--wheels", str(wheels)] if wheels else []
-        lines += [
-            Line(_("On a fresh copy of the image:")),
-            next_line(case.bare_command("heal", "--from", str(file), *offline)),
-        ]
-    dialogue.show(lines, aside=is_stream(file))
+    command = case.bare_command("heal", "--from", str(file), *(["--wheels", str(wheels)] if wheels else []))
+    paths = [path for path in (file, wheels) if path]
+    dialogue.report(Exported(paths, overtaken, None if as_dockerfile else command), aside=is_stream(file))
     return saved
 
 
@@ -114,15 +105,8 @@ def _plan(saved: SavedRepair, case: Case, uv: Uv) -> Plan:
     )
 
 
-def _preview(plan: Plan, settings: list[str]) -> Iterator[Line]:
-    yield from (Line(_("Plan"), "strong"), *plan_lines(plan))
-    for setting in settings:
-        yield from paragraph(_("For every Python of this environment: {setting}").format(setting=setting), "  ")
-    yield Line()
-
-
 def repeat(request: Request, file: Path, mirrors: Mirrors, dialogue: Dialogue) -> Repeated:
-    """Naming the file is consent to all but the loss of an SDK. It is taken back if it causes an error here."""
+    """Apply a saved repair, unless it causes an error here. Naming it is consent to all but the loss of an SDK."""
     saved, request = repair_file.load_repair(file), replace(request, static=True)
     if go_ahead := recover(Environment.find(request.python), dialogue).go_ahead:
         return Repeated(status="refused", plan=Plan(), go_ahead=go_ahead)
@@ -134,33 +118,33 @@ def repeat(request: Request, file: Path, mirrors: Mirrors, dialogue: Dialogue) -
     with Uv(environment, mirrors, dialogue.progress, dialogue.cancel) as uv:
         plan = with_constraints_following(_plan(saved, case, uv), environment)
         if not (plan.changes or plan.variables or cures or guard):
-            dialogue.show([Line(_("That repair is in effect here already."))])
+            dialogue.report(Remark(_("That repair is in effect here already.")))
             return Repeated(status="nothing-to-do", plan=plan)
         if plan.variables or cures or guard:
             require_rights(environment, case)
-        settings = [*(cure.setting for cure in cures), *[_("the guard")] * guard]
+        preview = Preview(plan, settings=[*(cure.setting for cure in cures), *[_("the guard")] * guard])
         loses_sdk = any(obstacle.kind == "removes-sdk" for obstacle in plan.obstacles)
         if loses_sdk and dialogue.is_unattended and not dialogue.consent.replace_sdk:
-            dialogue.show(_preview(plan, settings))
+            dialogue.report(preview)
             return Repeated(status="refused", plan=plan, go_ahead=dialogue.refuse(environment, "replace_sdk"))
-        if not dialogue.approves(_("Apply this?"), _preview(plan, settings), environment):
+        if not dialogue.approves(_("Apply this?"), [preview], environment):
             return Repeated(status="refused", plan=plan, go_ahead=dialogue.refuse(environment))
         with transaction(environment, "heal --from", dialogue.cancel) as change:
             if environment.afresh().packages() != case.snapshot.packages:
                 raise DoctorError(_("The environment has changed since it was examined. Try again."))
             record(plan, change.journal)
             change.apply(actions_for(plan, case, uv))
-            after = _judged(request, plan, before, dialogue)
+            after = _diagnose_after(request, plan, before, dialogue)
             if cures:
                 change.apply([SetStartup(cures=saved.cures)])
             if guard and can_be_guarded(after):
                 change.apply([switching(after, True)])
-    dialogue.show([Line(f"{MARKS['ok']} " + _("Repeated the repair of {path}").format(path=file), "ok")])
+    dialogue.report(Outcome("ok", _("Repeated the repair of {path}").format(path=file)))
     return Repeated(status="applied", plan=plan, transaction=change.journal.id)
 
 
-def _judged(request: Request, plan: Plan, before: Diagnosis, dialogue: Dialogue) -> Diagnosis:
-    """A package that the other environment had by other means is left to the rest of `heal`."""
+def _diagnose_after(request: Request, plan: Plan, before: Diagnosis, dialogue: Dialogue) -> Diagnosis:
+    """Diagnose again, and raise if the repair did harm. A missing package is left to the rest of `heal`."""
     after = diagnose(replace(request, ignore=(*request.ignore, "package-missing")), cancel=dialogue.cancel)
     if reason := reason_to_roll_back(plan, before.report, after.report):
         raise NoEffect(_("The repair was taken back. {reason}").format(reason=reason))

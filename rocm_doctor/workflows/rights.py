@@ -9,7 +9,7 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, examine
 from rocm_doctor.machine.judging import judge
-from rocm_doctor.repair.repair_text import side_environment
+from rocm_doctor.repair.new_environment import side_environment
 
 
 def require_rights(environment: Environment, known: Case | Request) -> None:

@@ -5,7 +5,6 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import replace as with_fields
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -21,25 +20,17 @@ from rocm_doctor.kernels.plan import KernelOptions
 from rocm_doctor.logs.log_input import explain_text
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.probes.trial_runs import SILENCE_SECONDS
-from rocm_doctor.reports.lines import MARKS, Line, paragraph
 from rocm_doctor.smoke.plan import SmokeOptions
 from rocm_doctor.system import process
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.events import HardwareTest
 from rocm_doctor.workflows.kernels import try_and_cure
 from rocm_doctor.workflows.rehearse import RehearsalOptions, rehearse
 from rocm_doctor.workflows.smoke import prove
 
 Device = Literal["auto", "cpu", "cuda"]
 _TOO_MUCH = "import sys, torch; torch.empty(1 << 48, dtype=torch.uint8, device=sys.argv[1])"
-
-
-class HardwareTest(msgspec.Struct, frozen=True):
-    name: str
-    passed: bool
-    seconds: float
-    result: Any = None  # The document of that command.
-    error: str | None = None  # Where it gave none.
 
 
 class SelfTest(msgspec.Struct, frozen=True, kw_only=True):
@@ -61,34 +52,34 @@ class _Provoked(msgspec.Struct, frozen=True):
 
 
 def _out_of_memory(python: str, device: Device, dialogue: Dialogue) -> _Provoked:
-    """The one real error that any machine can give without harm: no allocator grants 256 TiB."""
+    """Provoke and explain the one real error that any machine gives without harm: no allocator grants 256 TiB."""
     log = process.run([python, "-c", _TOO_MUCH, device], SILENCE_SECONDS, env=os.environ, cancel=dialogue.cancel).stderr
     causes = tuple(cause.id for cause in explain_text(log, None).causes)
     return _Provoked(("host-oom" if device == "cpu" else "gpu-oom") in causes[:1], causes, log[-2000:])
 
 
 def _tests(
-    request: Request, diagnosis: Diagnosis, device: Device, folder: Path, quiet: Dialogue
+    request: Request, diagnosis: Diagnosis, device: Device, folder: Path, dialogue: Dialogue
 ) -> Iterator[tuple[str, Callable[[], Any]]]:
     case, python = diagnosis.case, diagnosis.case.snapshot.python.executable
 
     def smoke(name: str, **options: Any) -> Any:
         chosen = SmokeOptions(recipe=TINY, device=device, output=folder / name, **options)
-        return prove(request, diagnosis, chosen, Mirrors(), quiet)
+        return prove(request, diagnosis, chosen, Mirrors(), dialogue)
 
     for dtype in get_args(Precision)[-1 if device == "cpu" else 0 :]:
-        yield f"kernels {dtype}", partial(try_and_cure, case, KernelOptions(device=device, dtype=dtype), quiet)
+        yield f"kernels {dtype}", partial(try_and_cure, case, KernelOptions(device=device, dtype=dtype), dialogue)
     yield "smoke", partial(smoke, "one")
     if device == "cuda" and len(case.training_gpus) > 1:
         yield "smoke --gpus 2", partial(smoke, "two", ranks=2)
     if script := next((folder / "one").rglob("train.py"), None):
         options = RehearsalOptions(python=python, uncontained=True)  # The script is ours, and so is its folder.
-        yield "rehearse", partial(rehearse, [python, str(script)], options, quiet, str(script.parent))
-    yield "explain", partial(_out_of_memory, python, device, quiet)
+        yield "rehearse", partial(rehearse, [python, str(script)], options, dialogue, str(script.parent))
+    yield "explain", partial(_out_of_memory, python, device, dialogue)
 
 
 def _run(name: str, test: Callable[[], Any]) -> HardwareTest:
-    """A fault of the doctor itself is what this is meant to bring back."""
+    """Run one test, and keep any error in its result: a fault of the doctor itself is what we want to hear of."""
     start, result, reason = time.monotonic(), None, None
     try:
         result = test()
@@ -100,18 +91,16 @@ def _run(name: str, test: Callable[[], Any]) -> HardwareTest:
 
 
 def selftest(request: Request, device: Device, dialogue: Dialogue) -> SelfTest:
-    """It changes nothing and downloads nothing."""
+    """Run every hardware test. Nothing is changed or downloaded."""
     dialogue.progress(_("Importing the stack and testing the GPU…"))
     diagnosis = diagnose(request, cancel=dialogue.cancel)
     if device == "auto" and not diagnosis.case.gpus:
         raise DoctorError(_("No AMD GPU was found. --device cpu runs the same tests on the CPU."))
     device = "cuda" if device == "auto" else device
-    quiet, done = with_fields(dialogue, on_event=lambda event: None, ask=None), []
+    unattended, done = Dialogue(dialogue.consent, cancel=dialogue.cancel), []
     with tempfile.TemporaryDirectory(prefix="rocm-doctor-") as folder:
-        for name, test in _tests(request, diagnosis, device, Path(folder), quiet):
+        for name, test in _tests(request, diagnosis, device, Path(folder), unattended):
             dialogue.progress(_("Testing: {name}").format(name=name))
             done.append(found := _run(name, test))
-            tone: Literal["ok", "error"] = "ok" if found.passed else "error"
-            dialogue.show([Line(f"{MARKS[tone]} {name}  ({found.seconds:.0f} s)", tone)])
-            dialogue.show(paragraph(found.error.strip().rpartition("\n")[2], "  ") if found.error else ())
+            dialogue.report(found)
     return SelfTest(device=device, tests=tuple(done), check=diagnosis.report, snapshot=diagnosis.case.snapshot)

@@ -6,13 +6,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from rocm_doctor.changes.history import interrupted_lines
+from rocm_doctor.changes.history import interruption_warning
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import size
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
-from rocm_doctor.reports.lines import Line, finding_lines, paragraph
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.smoke.outputs.saved_run import saved_runs
 from rocm_doctor.smoke.plan import PlannedRun, SmokeOptions, plan_smoke
 from rocm_doctor.smoke.progress import SmokeProgress
@@ -57,7 +57,7 @@ def _may_download(dialogue: Dialogue, question: str) -> bool:
 def _examined(request: Request, dialogue: Dialogue) -> Diagnosis:
     diagnosis = diagnose(replace(request, static=True), cancel=dialogue.cancel)
     if interrupted(Environment(diagnosis.case.snapshot.python)):
-        dialogue.show(interrupted_lines(), aside=True)
+        dialogue.report(interruption_warning(), aside=True)
     dialogue.progress(_("Using {python}").format(python=diagnosis.report.python))
     return diagnosis
 
@@ -65,7 +65,7 @@ def _examined(request: Request, dialogue: Dialogue) -> Diagnosis:
 def prove(
     request: Request, diagnosis: Diagnosis, options: SmokeOptions, mirrors: Mirrors, dialogue: Dialogue
 ) -> SmokeResult:
-    """The same, on a diagnosis that was just made."""
+    """Make the smoke runs on a diagnosis that was just made."""
 
     def may_download(run: PlannedRun) -> bool:
         text = _("Download {what} to run {recipe}?").format(what=run.download_names, recipe=run.recipe.name)
@@ -73,7 +73,8 @@ def prove(
 
     def follow(event: SmokeProgress) -> None:
         dialogue.on_event(event)
-        dialogue.show((line for finding in event.warnings for line in (*finding_lines(finding), Line())), aside=True)
+        if event.warnings:
+            dialogue.report(event, aside=True)
 
     plan = plan_smoke(diagnosis, options)
     result = run_smoke(plan, diagnosis, may_download, follow, dialogue.cancel)
@@ -92,12 +93,12 @@ def prove(
 def _offer_modelscope(
     request: Request, diagnosis: Diagnosis, result: SmokeResult, mirrors: Mirrors, dialogue: Dialogue
 ) -> Diagnosis | None:
-    """The diagnosis after installing it, as a change that `undo` takes back. It is always asked about."""
+    """Offer to install modelscope, even with `yes`, and return the diagnosis afterwards if it was installed."""
     missing = tuple(finding for finding in result.findings if finding.fix and finding.fix.actions)
     system = Environment(diagnosis.case.snapshot.python).is_system
     if not missing or not dialogue.ask or (system and not dialogue.consent.allow_system):
         return None
-    dialogue.show(line for finding in result.findings for line in paragraph(finding.message))
+    dialogue.report(*(Remark(finding.message) for finding in result.findings))
     ids = tuple(finding.id for finding in missing)
     others = tuple(finding for finding in diagnosis.report.findings if finding.id not in ids)
     wanting = diagnosis._replace(report=replace(diagnosis.report, findings=missing + others))
@@ -111,13 +112,13 @@ def prune(dialogue: Dialogue) -> PrunedRuns:
     runs = saved_runs()
     proven = [folder for folder in runs if (folder / "train.py").is_file()]  # Only a run that passed leaves one.
     if not (older := [folder for folder in runs[:-1] if folder not in proven[-1:]]):
-        dialogue.show([Line(_("There are no older runs."))])
+        dialogue.report(Remark(_("There are no older runs.")))
         return PrunedRuns()
-    details = [Line(_("These runs go, with their adapters and whatever else is in their folders:"))]
-    details += [Line(f"    {folder}  {size(tree_size(folder))}") for folder in older]
-    if not dialogue.approves(_("Prune them?"), details):
+    heading = _("These runs go, with their adapters and whatever else is in their folders:")
+    folders = [f"{folder}  {size(tree_size(folder))}" for folder in older]
+    if not dialogue.approves(_("Prune them?"), [Remark(heading, items=folders)]):
         return PrunedRuns(go_ahead=dialogue.refuse())
     for folder in older:
         discard(folder)
-    dialogue.show([Line(_("Runs pruned: {count}.").format(count=len(older)))])
+    dialogue.report(Remark(_("Runs pruned: {count}.").format(count=len(older))))
     return PrunedRuns(pruned=tuple(map(str, older)))

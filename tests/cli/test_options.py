@@ -29,10 +29,10 @@ def snapshot(tmp_path):
     return tmp_path / "s.json"
 
 
-def test_tables_has_its_old_spelling_except_where_that_means_rows(snapshot, tmp_path):
+def test_tables_are_laid_over_the_built_in_and_data_is_no_name_for_them(snapshot, tmp_path):
     (tmp_path / "date.toml").write_text('date = "2031-01-01"')
-    for option in ("--tables", "--data"):
-        assert document("check", "--from", snapshot, option, tmp_path)["tables_date"] == "2031-01-01"
+    assert document("check", "--from", snapshot, "--tables", tmp_path)["tables_date"] == "2031-01-01"
+    assert "No such option" in doctor("check", "--from", snapshot, "--data", tmp_path).stderr
     (tmp_path / "date.toml").write_text("date = 1")
     assert "Cannot use the tables" in document("smoke", "--python", sys.executable, "--tables", tmp_path)["error"]
 

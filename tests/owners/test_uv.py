@@ -5,6 +5,7 @@ import zipfile
 
 import pytest
 
+import rocm_doctor.display.results  # noqa: F401  (It gives a question its text.)
 from rocm_doctor.machine.diagnosis import Request
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue

@@ -33,7 +33,8 @@ def importing(*packages):
 
 
 def test_each_library_stays_where_it_belongs():
-    assert importing("textual", "rich") == {"tui"}
+    assert importing("textual") == {"tui"}
+    assert importing("rich") == {"tui", "cli"}
     assert importing("click") == {"cli"}
     assert importing("uv") == {"wheels"}
     assert importing("rules", "recipes") == set()

@@ -158,7 +158,7 @@ def test_progress_shows_steps_loss_memory_and_time():
     event = SmokeProgress(
         recipe="r", phase="train", done=2, total=4, losses=(2, 0), memory_bytes=1 << 30, seconds_left=9
     )
-    assert status(event) == "██████░░░░░░  2/4  █▁ loss 0.00  1.0 GiB  9 s left"
+    assert status(event) == "2/4  █▁ loss 0.00  1.0 GiB  9 s left"
 
 
 def test_the_recipes_are_listed():

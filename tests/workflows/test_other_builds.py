@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import rocm_doctor.display.results  # noqa: F401  (It gives a question its text.)
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.machine.snapshot import Live, Trial

@@ -1,21 +1,16 @@
 """The report on many machines, as plain lines and as a page."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from html import escape
+from collections.abc import Iterator, Sequence
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.redaction import redact
-from rocm_doctor.core.text import printable, shell
+from rocm_doctor.core.text import shell
 from rocm_doctor.machine.fleet import Difference, Fleet
 from rocm_doctor.machine.outputs.text import old_tables_lines
+from rocm_doctor.reports.html import page, section, table
 from rocm_doctor.reports.lines import MARKS, Line, next_line, pad, paragraph
 
 MOST_NAMES, MOST_GROUPS, MOST_DIFFERENCES = 8, 5, 15
-_STYLE = (
-    "body{font:15px system-ui;margin:2em}table{border-collapse:collapse}"
-    "td,th{border:1px solid #bbb;padding:.3em .6em;text-align:left;vertical-align:top}"
-)
 
 
 def _summary(fleet: Fleet) -> str:
@@ -44,7 +39,7 @@ def _names(labels: Sequence[str], fleet: Fleet, most: int | None) -> str:
 
 
 def _two_of_a_kind(differences: Sequence[Difference]) -> list[Difference]:
-    """A build of torch brings a dozen packages, which all differ on the same machines."""
+    """Keep two of the packages that differ on the same machines: a build of torch brings a dozen."""
     seen, kept = Counter[object](), []
     for difference in differences:
         kind = difference.fact.startswith("packages.") and tuple(group.machines for group in difference.others)
@@ -79,18 +74,7 @@ def fleet_lines(fleet: Fleet, *, verbose: bool = False) -> Iterator[Line]:
         yield next_line(shell("rocm-doctor", "check", "--from", worst.file))
 
 
-def _text(value: object) -> str:
-    return escape(printable(redact(str(value))))
-
-
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>\n" for row in rows)
-    head = "".join(f"<th>{_text(cell)}</th>" for cell in header)
-    return f"<h2>{_text(title)}</h2>\n<table>\n<tr>{head}</tr>\n{body}</table>\n" if body else ""
-
-
 def fleet_page(fleet: Fleet) -> str:
-    """One file, with no script and nothing to fetch."""
     findings = (
         (f"{MARKS[finding.severity]} {finding.id}", group.value, len(group.machines), ", ".join(group.machines))
         for finding in fleet.findings
@@ -103,13 +87,9 @@ def fleet_page(fleet: Fleet) -> str:
     )
     machines = ((m.label, m.time or "", m.errors, m.warnings, m.differences) for m in fleet.machines)
     tables = [
-        _table(_("Findings"), [_("Finding"), _("Message"), _("Count"), _("Machines")], findings),
-        _table(_differences_heading(fleet), [_("Fact"), _("Usual"), _("Found"), _("Machines")], differences),
-        _table(_("Machines"), [_("Label"), _("Time"), _("Errors"), _("Warnings"), _("Differences")], machines),
-        _table(_("Not read"), [_("Reason")], ([unread.reason] for unread in fleet.unreadable)),
+        section(_("Findings"), table([_("Finding"), _("Message"), _("Count"), _("Machines")], findings)),
+        section(_differences_heading(fleet), table([_("Fact"), _("Usual"), _("Found"), _("Machines")], differences)),
+        section(_("Machines"), table([_("Label"), _("Time"), _("Errors"), _("Warnings"), _("Differences")], machines)),
+        section(_("Not read"), table([_("Reason")], ([unread.reason] for unread in fleet.unreadable))),
     ]
-    notes = "".join(
-        f"<p>{_text(t)}</p>\n" for t in (_summary(fleet), *(n.text for n in old_tables_lines(fleet.tables_age_days)))
-    )
-    head = f'<!doctype html>\n<meta charset="utf-8">\n<title>rocm-doctor</title>\n<style>{_STYLE}</style>\n'
-    return f"{head}<h1>rocm-doctor</h1>\n{notes}{''.join(tables)}"
+    return page("rocm-doctor", [_summary(fleet), *(n.text for n in old_tables_lines(fleet.tables_age_days))], tables)

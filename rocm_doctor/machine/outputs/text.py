@@ -1,12 +1,10 @@
-"""A report for the terminal: problems first, a line for each layer, and one command to run next."""
+"""A report for the terminal: problems first, and a line for each layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.text import shell
 from rocm_doctor.environment.target import ORIGINS
 from rocm_doctor.reports.lines import (
     LAYER_NAMES,
@@ -15,7 +13,6 @@ from rocm_doctor.reports.lines import (
     cells,
     finding_lines,
     layer_tone,
-    next_line,
     pad,
     paragraph,
 )
@@ -52,45 +49,6 @@ def old_tables_lines(age_days: int | None) -> Iterator[Line]:
         yield from paragraph(message.format(days=age_days), tone="warning")
 
 
-def next_command(case: Case, report: Report, files: Sequence[str] = ()) -> str | None:
-    """None when the next step is a manual one that has no command."""
-    errors = [finding for finding in report.problems if finding.severity == "error"]
-    if any(finding.fix and finding.fix.edits for finding in report.problems):
-        return case.command("fix", *files)
-    if files:
-        from rocm_doctor.machine.outputs.lock_steps import lock_step
-
-        if relock := lock_step(case, report.problems):
-            return relock
-    if files and any(finding.id == "package-missing" for finding in report.problems):
-        return case.command("heal", *files)
-    if any(finding.fix and finding.fix.level == "safe" for finding in errors or report.problems):
-        return case.command("fix")
-    if errors:
-        return next(iter(errors[0].fix.commands if errors[0].fix else ()), None)
-    if files and not report.files:  # Nothing was read, so there is no job to go on with.
-        return None
-    return step_after_files(case, files) if files else case.command("smoke")
-
-
-def step_for(errors: Sequence[Finding]) -> str:
-    """The command that deals with the first of them, or else the one that prints its page."""
-    return next(iter(errors[0].fix.commands if errors[0].fix else ()), f"rocm-doctor explain {errors[0].id}")
-
-
-def by_hand_lines(command: str) -> Iterator[Line]:
-    """For errors in files that no edit is known for."""
-    yield from (Line(), *paragraph(_("Correct the lines above by hand.")), next_line(command))
-
-
-def step_after_files(case: Case, files: Sequence[str]) -> str:
-    """For files that have no error."""
-    job = next((file for file in files if file.endswith((".py", ".ipynb"))), None)
-    if not job:
-        return case.bare_command("heal")
-    return f"{case.bare_command('rehearse')} -- {shell(*['python'] * job.endswith('.py'), job)}"
-
-
 def layer_lines(report: Report) -> Iterator[Line]:
     width = max(cells(_(name)) for name in LAYER_NAMES.values()) + 2
     for layer in report.layers:
@@ -99,7 +57,7 @@ def layer_lines(report: Report) -> Iterator[Line]:
 
 
 def _is_aside(finding: Finding) -> bool:
-    """A note gets one line, unless it answers what was asked: the model, or a file."""
+    """Say whether a finding is a note that gets one line. One about the model or a file answers what was asked."""
     return finding.severity == "info" and finding.layer != "model" and not finding.location
 
 

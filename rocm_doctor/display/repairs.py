@@ -1,24 +1,22 @@
 """Plans, and what came of them, as plain lines."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from rocm_doctor.changes.journal import PackageChange
-from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.core.text import shell, shell_commands, size
+from rocm_doctor.display.files import diff_lines
+from rocm_doctor.display.pins import choice_lines
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import Variables
 from rocm_doctor.in_target.startup_hook import READ_AT_START
-from rocm_doctor.machine.diagnosis import Diagnosis
-from rocm_doctor.machine.torch_health import torch_is_wrong
-from rocm_doctor.repair.apply import AppliedFix, Repair
 from rocm_doctor.repair.copy_fates import CopyFate
-from rocm_doctor.repair.new_environment import Installation
-from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
-from rocm_doctor.reports.lines import MARKS, Line, Tone, finding_lines, next_line, paragraph
+from rocm_doctor.repair.new_environment import Installation, has_sound_torch, side_environment
+from rocm_doctor.repair.plan import Plan, PlannedFix
+from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.workflows.events import Exported, LeftToUser, Preview, Repaired
 
-_TONES: dict[str, Tone] = {"+": "ok", "-": "error", "@": "dim"}
 MOST_NAMED = 20
 _FATES = {
     "removed": N_("Removed: {copy}"),
@@ -30,7 +28,7 @@ _FATES = {
 
 
 def _copy_lines(fates: Sequence[CopyFate]) -> Iterator[Line]:
-    """A package with one ordinary copy in the environment's own folder needs no more than its line of the diff."""
+    """Say what becomes of each copy of a package, unless it is the only one and an ordinary one."""
     names = [found.copy.name for found in fates]
     for copy, fate in ((found.copy, found.fate) for found in fates):
         plain = (copy.layer, copy.state, fate) == ("own", "imported", "removed") and copy.info and not copy.editable
@@ -60,12 +58,13 @@ def change_lines(changes: Sequence[PackageChange], variables: Variables) -> Iter
         yield Line(f"  $ {command}")
 
 
-def diff_lines(diff: Iterable[str]) -> Iterator[Line]:
-    return (Line(text, _TONES.get(text[:1])) for text in diff)
-
-
-def preview_lines(plan: Plan, heading: str) -> Iterator[Line]:
-    yield from (Line(), Line(heading, "strong"), *plan_lines(plan), Line())
+def preview_lines(preview: Preview) -> Iterator[Line]:
+    yield from (Line(), Line(preview.heading or _("Plan"), "strong"), *plan_lines(preview.plan))
+    for setting in preview.settings:
+        yield from paragraph(_("For every Python of this environment: {setting}").format(setting=setting), "  ")
+    for setting in preview.lifted:
+        yield from paragraph(_("No longer needed: {setting}").format(setting=setting), "  ")
+    yield Line()
 
 
 def plan_lines(plan: Plan) -> Iterator[Line]:
@@ -92,26 +91,19 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
         yield from paragraph(failure.reason, "    ")
 
 
-def _has_sound_torch(diagnosis: Diagnosis) -> bool:
-    return bool(diagnosis.case.snapshot.torch) and not torch_is_wrong(diagnosis.report)
+def withheld_heading(fix: PlannedFix) -> Iterator[Line]:
+    heading = _("{id} is left to you") if fix.manual else _("{id} needs your consent")
+    yield Line(f"{MARKS['warning']} {heading.format(id=fix.id)}", "warning")
+    for text in (fix.summary, *(obstacle.message for obstacle in fix.obstacles if obstacle.message)):
+        yield from paragraph(text, "  ")
 
 
-def side_environment(diagnosis: Diagnosis) -> str:
-    """The command that makes a side environment, which inherits torch only if that is sound."""
-    python, inherit = diagnosis.case.snapshot.python.executable, _has_sound_torch(diagnosis)
-    return shell("rocm-doctor", "install", "~/train-env", *["--inherit-torch"] * inherit, "--python", python)
-
-
-def withheld_lines(withheld: Iterable[PlannedFix], diagnosis: Diagnosis, options: Sequence[str] = ()) -> Iterator[Line]:
-    """Show the withheld fixes. `options` are words of the command line that the suggested commands need too."""
-    case = diagnosis.case
+def withheld_lines(left: LeftToUser) -> Iterator[Line]:
+    diagnosis, case = left.diagnosis, left.diagnosis.case
     system = ["--allow-system"] if Environment(case.snapshot.python).is_system else []
-    mirrors = command_without_secrets(options)[0]
-    for fix in withheld:
-        heading = _("{id} is left to you") if fix.manual else _("{id} needs your consent")
-        yield Line(f"{MARKS['warning']} {heading.format(id=fix.id)}", "warning")
-        for text in (fix.summary, *(obstacle.message for obstacle in fix.obstacles if obstacle.message)):
-            yield from paragraph(text, "  ")
+    mirrors = command_without_secrets(left.options)[0]
+    for fix in left.withheld:
+        yield from withheld_heading(fix)
         kinds = {obstacle.kind for obstacle in fix.obstacles}
         if "no-rights" in kinds:
             yield from paragraph(_("Have its owner repair it, or train in a side environment of your own:"), "  ")
@@ -120,7 +112,7 @@ def withheld_lines(withheld: Iterable[PlannedFix], diagnosis: Diagnosis, options
         if fix.manual:
             yield from (Line(f"    {command}", "command") for command in fix.commands[1:])  # The first is `fix`.
             continue
-        if "breaks-pin" in kinds and _has_sound_torch(diagnosis):
+        if "breaks-pin" in kinds and has_sound_torch(diagnosis):
             yield from paragraph(_("To leave it alone, train in a side environment that inherits this torch:"), "  ")
             yield Line(f"    {side_environment(diagnosis)} {mirrors}".rstrip(), "command")
             yield Line("  " + _("Or break the pin:"))
@@ -142,11 +134,11 @@ def variable_lines(variables: Variables) -> Iterator[Line]:
         yield Line(f"    import os; {statement}", "command")
 
 
-def outcome_lines(applied: Iterable[AppliedFix], failures: Iterable[FailedFix]) -> Iterator[Line]:
-    for failure in failures:
+def repaired_lines(repair: Repaired) -> Iterator[Line]:
+    for failure in repair.failures:
         heading = _("{id} was not fixed, and nothing of it remains").format(id=failure.id)
         yield from (Line(f"{MARKS['error']} {heading}", "error"), *paragraph(failure.reason, "  "))
-    for fix in applied:
+    for fix in repair.applied:
         if fix.outcome == "fixed":
             yield Line(f"{MARKS['ok']} " + _("Fixed {id}").format(id=fix.id), "ok")
         elif fix.outcome == "not-tried":
@@ -157,28 +149,17 @@ def outcome_lines(applied: Iterable[AppliedFix], failures: Iterable[FailedFix]) 
         else:
             yield Line(f"{MARKS['warning']} " + _("{id}: installed, but not proven").format(id=fix.id), "warning")
             yield from paragraph(fix.reason or "", "  ")
-
-
-def applied_lines(repair: Repair) -> Iterator[Line]:
-    change = repair.change
-    yield from outcome_lines(repair.applied, repair.failures)
-    if change.displaced.exists():
-        yield Line(
-            _("What was changed meanwhile by another program is in {path}.").format(path=change.displaced), "warning"
-        )
-    if any(plan.changes for plan in repair.plans):
+    if repair.displaced:
+        message = _("What was changed meanwhile by another program is in {path}.")
+        yield Line(message.format(path=repair.displaced), "warning")
+    if repair.changed_packages:
         yield Line(_("A running Python or Jupyter kernel keeps the old packages until it is restarted."), "dim")
-    if change.journal.started:
-        yield undo_line(change)
-
-
-def undo_line(change: Transaction) -> Line:
-    words = ["undo", str(change.journal.id), "--python", change.environment.python.executable]
-    command = shell("rocm-doctor", *words, *["--allow-system"] * change.environment.is_system)
-    return Line(_("To take it back: {command}").format(command=command), "command")
 
 
 def installation_lines(result: Installation) -> Iterator[Line]:
+    if not result.installed:
+        yield from (*choice_lines(result.pin), Line(), *plan_lines(result.plan), Line())
+        return
     errors = result.report.errors if result.report else ()
     for finding in errors:
         yield from finding_lines(finding)
@@ -193,3 +174,12 @@ def installation_lines(result: Installation) -> Iterator[Line]:
     if result.kernel:
         yield Line(_("Its Jupyter kernel is in {path}.").format(path=result.kernel))
     yield from (Line(), next_line(f"{shell('.', f'{result.folder}/bin/activate')} && rocm-doctor heal"))
+
+
+def exported_lines(export: Exported) -> Iterator[Line]:
+    yield from (Line(_("Wrote {path}").format(path=path), "ok") for path in export.paths)
+    if export.overtaken:
+        message = _("These are left out, since something else has changed them after the repair: {names}")
+        yield from paragraph(message.format(names=", ".join(export.overtaken)), tone="warning")
+    if export.command:
+        yield from (Line(_("On a fresh copy of the image:")), next_line(export.command))

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.kernels.text import kernel_lines
-from rocm_doctor.machine.outputs.text import step_for
-from rocm_doctor.repair.repair_text import outcome_lines, plan_lines
-from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.display.events import lines_of
+from rocm_doctor.display.kernels import kernel_lines
+from rocm_doctor.display.repairs import plan_lines, repaired_lines, withheld_heading
+from rocm_doctor.machine.outputs.next_steps import next_step
+from rocm_doctor.reports.lines import Line, finding_lines, next_line, paragraph
 from rocm_doctor.smoke.outputs.text import result_lines
+from rocm_doctor.workflows.events import ErrorsLeft, Repaired
 from rocm_doctor.workflows.fix import FixResult
 from rocm_doctor.workflows.heal import HealResult
 
@@ -28,26 +30,22 @@ def _what_is_left(result: FixResult) -> Iterator[Line]:
 
 
 def after_fix_lines(result: FixResult, case: Case) -> Iterator[Line]:
-    """What the events of `fix` have left unsaid."""
+    """Say what the events of `fix` have left unsaid."""
     yield from _what_is_left(result)
     errors = [error for error in result.report.errors if error.id != "no-amd-gpu"]
     waiting = result.withheld and (errors or result.not_kept)
     if result.status not in ("previewed", "refused") and not waiting:  # Those end in a command.
         failed = errors and any(failure.id == errors[0].id for failure in result.failures)
-        step = (
-            f"rocm-doctor explain {errors[0].id}" if failed else step_for(errors) if errors else case.command("smoke")
-        )
+        step = f"rocm-doctor explain {errors[0].id}" if failed else next_step(case, errors, after="fix").command
         yield from (Line(), next_line(step))
 
 
 def fix_result_lines(result: FixResult) -> Iterator[Line]:
     for plan in result.plans:
         yield from (*plan_lines(plan), Line())
-    yield from outcome_lines(result.applied, result.failures)
+    yield from repaired_lines(Repaired(result.applied, result.failures))
     for fix in result.withheld:
-        heading = _("{id} is left to you") if fix.manual else _("{id} needs your consent")
-        yield Line(f"{MARKS['warning']} {heading.format(id=fix.id)}", "warning")
-        yield from paragraph(" ".join([fix.summary, *(obstacle.message for obstacle in fix.obstacles)]), "  ")
+        yield from withheld_heading(fix)
         if not fix.manual:
             yield from paragraph(
                 _("To give it, call `fix` with {arguments}.").format(arguments=f"ids=[{fix.id!r}]"), "  "
@@ -62,5 +60,4 @@ def heal_result_lines(result: HealResult) -> Iterator[Line]:
     yield from (*kernel_lines(result.kernels), Line()) if result.kernels else ()
     yield from result_lines(result.smoke) if result.smoke else paragraph(result.smoke_skipped or "", tone="error")
     if result.smoke and result.errors_left:
-        message = _("The job is not done, since an error is left: {ids}")
-        yield from paragraph(message.format(ids=", ".join(result.errors_left)), tone="warning")
+        yield from lines_of([ErrorsLeft(result.errors_left)])

@@ -1,11 +1,14 @@
-"""A pin and an installation as plain lines."""
+"""A pin, and the file that it was written to, as plain lines."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.text import shell_commands
-from rocm_doctor.reports.lines import Line, paragraph
+from rocm_doctor.core.text import shell, shell_commands
+from rocm_doctor.reports.lines import Line, next_line, paragraph
+from rocm_doctor.wheels.exports import remarks, usage
 from rocm_doctor.wheels.pinning import Pin
+from rocm_doctor.workflows.pin_file import Written
 
 BUILDS_NAMED = 4
 
@@ -32,3 +35,15 @@ def pin_lines(pin: Pin) -> Iterator[Line]:
     if pin.env:
         yield from (Line(), Line(_("Variables"), "strong"))
         yield from (Line(f"  {command}", "command") for command in shell_commands(pin.env))
+
+
+def written_lines(written: Written) -> Iterator[Line]:
+    chosen, export, file, changed, copy = written
+    yield from choice_lines(chosen)
+    yield Line((_("Wrote {path}") if changed else _("{path} holds these pins already.")).format(path=file), "ok")
+    if copy:
+        yield Line(_("What it replaced is in {path}.").format(path=copy), "dim")
+    yield from (line for remark in remarks(chosen, export, _) for line in paragraph(remark))
+    for command in usage(chosen, export)[:1]:
+        place = f"cd {shell(str(file.parent))} && " * (export.form == "pyproject" and file.parent != Path())
+        yield from (Line(), next_line(place + command.replace("FILE", shell(str(file)))))

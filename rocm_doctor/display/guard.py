@@ -1,10 +1,10 @@
 """The guard's status as plain lines."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rocm_doctor.core.i18n import _
 from rocm_doctor.repair.guard_state import NO_VERSION, Guard
-from rocm_doctor.reports.lines import MARKS, Line, paragraph
+from rocm_doctor.reports.lines import MARKS, Line, Remark, paragraph, remark_lines
 
 
 def guard_lines(guard: Guard) -> Iterator[Line]:
@@ -30,10 +30,5 @@ def guard_lines(guard: Guard) -> Iterator[Line]:
             yield Line(f"  {MARKS['warning']} " + _("NOT held: {tool}").format(tool=trial.how), "warning")
     for limit in guard.limits:
         yield from paragraph(limit, tone="dim")
-    yield from shell_lines(guard.shell)
-
-
-def shell_lines(commands: Sequence[str]) -> Iterator[Line]:
-    if commands:
-        yield Line(_("In this shell, run:"))
-        yield from (Line(f"    {command}", "command") for command in commands)
+    if guard.shell:
+        yield from remark_lines(Remark(_("In this shell, run:"), commands=guard.shell))

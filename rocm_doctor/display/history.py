@@ -1,13 +1,15 @@
 """The history, and what an undo would do, as plain lines."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from rocm_doctor.changes.history import Entry, History
 from rocm_doctor.changes.reversal import UndoPlan
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.text import size
-from rocm_doctor.repair.repair_text import change_lines
+from rocm_doctor.display.repairs import change_lines
 from rocm_doctor.reports.lines import MARKS, Line, Tone, paragraph
+from rocm_doctor.workflows.events import Pruning, UndoResult
 
 STATE_NAMES = {
     "applied": N_("applied"),
@@ -50,6 +52,34 @@ def undo_plan_lines(entry: Entry, plan: UndoPlan) -> Iterator[Line]:
     warnings += [_("What stays cannot be undone later.")] * bool(plan.staying)
     for warning in warnings:
         yield from paragraph(f"{MARKS['warning']} {warning}", "  ", "warning")
+
+
+def undone_lines(entry: Entry, result: UndoResult) -> Iterator[Line]:
+    if result.plan and result.plan.staying:
+        names = ", ".join(staying.name for staying in result.plan.staying)
+        yield from paragraph(_("Change {id} is undone, except for {names}.").format(id=entry.id, names=names))
+        if any(Path(entry.folder).glob("kept/*")):
+            yield Line(_("What they replaced is in {path}.").format(path=Path(entry.folder, "kept")))
+    else:
+        yield Line(f"{MARKS['ok']} " + _("Change {id} is undone.").format(id=entry.id), "ok")
+    if result.displaced:
+        yield Line(_("The later changes are in {path}.").format(path=result.displaced), "warning")
+    for path in result.undeletable:
+        yield Line(
+            _("{path} holds another user's files. It does no harm, and its owner can delete it.").format(path=path)
+        )
+
+
+def pruning_lines(pruning: Pruning) -> Iterator[Line]:
+    message = _("Changes to prune: {count}, which hold {size}. They can then no longer be undone.")
+    yield Line(message.format(count=len(pruning.entries), size=size(sum(e.kept_bytes for e in pruning.entries))))
+    yield from paragraph(_("That is the only copy of what they replaced."))
+    for path in pruning.kept_edits:
+        yield Line(_("A file that you had edited is kept: {path}").format(path=path))
+    for path in pruning.displaced:
+        yield Line(_("{path} holds files of yours that an undo moved aside. They go too.").format(path=path), "warning")
+    for record in pruning.lost_records:
+        yield Line(_("The lost record in {path} is no longer reported.").format(path=record))
 
 
 def history_lines(history: History) -> Iterator[Line]:
