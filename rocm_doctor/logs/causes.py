@@ -17,7 +17,7 @@ from rocm_doctor.logs.guard_refusals import with_guard_refusals
 from rocm_doctor.logs.hardware_symptoms import from_hardware
 from rocm_doctor.logs.mismatches import read_mismatch
 from rocm_doctor.logs.scanner import Scan, scan_text
-from rocm_doctor.logs.symptoms import Symptom, from_hit
+from rocm_doctor.logs.symptoms import Symptom, from_hit, named_repair
 from rocm_doctor.logs.tracebacks import Crash, crashes_in, last_crash, whole_message
 from rocm_doctor.logs.unknown_errors import (
     MOST_ALARMS,
@@ -203,7 +203,7 @@ def _cause(cause: str, symptom: Symptom) -> Cause:
         message=symptom.message,
         line=symptom.line.text,
         line_number=symptom.line.number or None,
-        repair=advice or _(own.get("repair", page.repair)),
+        repair=named_repair(cause, symptom) or advice or _(own.get("repair", page.repair)),
         source=symptom.source,
     )
 

@@ -7,10 +7,12 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.core.text import GIB, size
 from rocm_doctor.core.versions import numbers, satisfies
 from rocm_doctor.logs.scanner import Hit, LogLine
 from rocm_doctor.tables.removed_arguments import removal
+from rocm_doctor.tables.tutorials import known_packages
 
 _UNITS = {"bytes": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": GIB}
 _AMOUNT = r"(\d{1,12}(?:\.\d{1,6})?) (bytes|[KMG]iB)"
@@ -51,6 +53,22 @@ def from_hit(hit: Hit) -> Symptom:
     )
     readings = {"memory": _read_memory, "requirement": _read_requirement, "argument": _read_argument}
     return readings[signature.reading](symptom, hit.groups) if signature.reading in readings else symptom
+
+
+def named_repair(cause: str, symptom: Symptom) -> str | None:
+    """Give a repair that names its package, if the tables know it: PyPI may give a module's name to another."""
+    for name, row in known_packages().items():
+        is_missing = cause == "package-missing" and symptom.package in map(canonicalize_name, (name, *row.modules))
+        if is_missing and row.on_rocm == "fine" and not in_family(name):
+            advice = _(
+                "Install it with that interpreter: python -m pip install {name}. If it depends on torch, run "
+                "`rocm-doctor guard` first."
+            )
+            return advice.format(name=name)
+        modules = row.modules if cause == "cuda-only-extension" and row.on_rocm != "fine" and not symptom.advice else ()
+        if any(re.search(rf"(?i)(?<![a-z]){module}(?![a-z])", symptom.line.text) for module in modules):
+            return _("Remove {name}, or install its ROCm build.").format(name=name)
+    return None
 
 
 def _read_memory(symptom: Symptom, groups: dict[str, str]) -> Symptom:

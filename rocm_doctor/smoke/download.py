@@ -15,6 +15,7 @@ from rocm_doctor.core.text import last_line, shell
 from rocm_doctor.environment.tasks import Task
 from rocm_doctor.models.hub_caches import is_whole_model
 from rocm_doctor.recipes.trainer.protocol import Failure
+from rocm_doctor.rules.pages import pages
 from rocm_doctor.smoke.plan import Download, Source
 from rocm_doctor.smoke.progress import SmokeProgress
 from rocm_doctor.smoke.trainer_task import Trainer
@@ -78,6 +79,9 @@ def _refusal(failure: Failure, download: Download, hub: str, case: Case) -> Find
     evidence = (failure.detail, *(f"{name}={os.environ[name]}" for name in variables if name in os.environ))
     if failure.kind == "unreachable" and hub == "huggingface":
         fix = Fix("manual", _("Set HF_ENDPOINT to a mirror. On a slow link, --source huggingface waits longer."))
+    elif failure.kind == "forbidden":
+        own_rows = _("Or train on rows of your own, with --data FILE.") if download.kind == "dataset" else ""
+        fix = Fix("manual", f"{_(pages()[finding_id].repair)} {own_rows}".strip())
     return Finding(finding_id, "error", message, evidence, fix, "model")
 
 

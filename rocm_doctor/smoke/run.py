@@ -15,6 +15,7 @@ from rocm_doctor.core.models.recipe import NOT_GEMMA, TINY
 from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.machine.diagnosis import Diagnosis
+from rocm_doctor.machine.outputs.next_steps import command_for
 from rocm_doctor.rows.splitting import Split
 from rocm_doctor.rules.machine.resource_rules import MARGIN
 from rocm_doctor.smoke import training
@@ -122,7 +123,8 @@ def _run(
 
 def download_failed(failed: DownloadFailed, recipe: str, model: str) -> SmokeResult:
     summary = _("A download failed, so {recipe} did not run.").format(recipe=recipe)
-    return SmokeResult(summary=summary, recipe=recipe, model=model, findings=failed.findings)
+    step = command_for(failed.findings[-1])
+    return SmokeResult(summary=summary, recipe=recipe, model=model, findings=failed.findings, next_command=step)
 
 
 def finish(record: Record, options: SmokeOptions | None, case: Case) -> SmokeResult:

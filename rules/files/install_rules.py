@@ -117,7 +117,8 @@ def cuda_only_extension(job: WrittenJob, case: Case) -> Findings:
             message = _("The extra {extra} of {name} brings packages that are built for CUDA.")
             kept = ",".join(sorted(wanted.requirement.extras - set(extras)))
             edits = place.respelt(r"\[.*?\]", kept and f"[{kept}]")
-            yield found_at(place, "warning", message.format(extra=extras[0], name=name), _("Remove it."), edits=edits)
+            advice = _("Remove {name}.").format(name=f"[{extras[0]}]")
+            yield found_at(place, "warning", message.format(extra=extras[0], name=name), advice, edits=edits)
         if on_rocm(name) == "cuda-only" or (on_rocm(name) != "fine" and re.search(r"cu\d+", url)):
             message = _("This build of {name} works only on NVIDIA GPUs.").format(name=name)
         elif on_rocm(name) == "compiled" and radeon and not url and place.location.file not in offering:
@@ -198,7 +199,8 @@ def triton_conflict(job: WrittenJob, case: Case) -> Findings:
             continue
         for wanted in (w for w in command.wanted if w.requirement.name == "triton" and case.applies(w.requirement)):
             message = _("PyPI's triton would overwrite the files of {own}, which belongs to torch.").format(own=own)
-            yield found_at(wanted.place, "warning", message, _("Remove it."), edits=command.rewrite([wanted], None))
+            advice = _("Remove {name}.").format(name="triton")
+            yield found_at(wanted.place, "warning", message, advice, edits=command.rewrite([wanted], None))
 
 
 @rule("libraries")

@@ -97,7 +97,7 @@ def test_refusals_are_told_apart(smoke, hub, refusal, finding, words):
     hub.refusal = refusal
     result = smoke(recipe="gemma4-text", model="google/gemma4-E4B-it", download=True)
     assert (result.verdict, result.outcome, finding_ids(result)) == ("fail", "not-run", [finding])
-    assert words in result.findings[0].message
+    assert words in result.findings[0].message and result.next_command == f"rocm-doctor explain {finding}"
 
 
 def test_a_silent_hub_is_given_up_and_modelscope_is_offered(smoke, hub):
