@@ -15,6 +15,14 @@ if TYPE_CHECKING:
     from rocm_doctor.smoke.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Diagnosed, Notice, Progress, Question
 else:
+    import sys
+
+    class _Package(type(sys)):
+        def __setattr__(self, name, value):
+            if not (name in __all__ and isinstance(value, type(sys))):  # Importing smoke/ must not hide smoke().
+                super().__setattr__(name, value)
+
+    sys.modules[__name__].__class__ = _Package
 
     def __getattr__(name):
         if name not in __all__:

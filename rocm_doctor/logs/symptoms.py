@@ -58,7 +58,7 @@ def from_hit(hit: Hit) -> Symptom:
 def named_repair(cause: str, symptom: Symptom) -> str | None:
     """Give a repair that names its package, if the tables know it: PyPI may give a module's name to another."""
     for name, row in known_packages().items():
-        is_missing = cause == "package-missing" and symptom.package in map(canonicalize_name, (name, *row.modules))
+        is_missing = cause == "package-missing" and symptom.package in [name, *map(canonicalize_name, row.modules)]
         if is_missing and row.on_rocm == "fine" and not in_family(name):
             advice = _(
                 "Install it with that interpreter: python -m pip install {name}. If it depends on torch, run "

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.in_target import cure_patches
+from rocm_doctor.kernels import candidates
 from rocm_doctor.kernels import plan as kernel_plan
 from rocm_doctor.kernels.candidates import table
 from rocm_doctor.kernels.plan import KernelOptions
@@ -49,7 +50,7 @@ def tried(training_python, tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         monkeypatch.setitem(trial_runs.PATIENCE_SECONDS, "cpu", 9 if "hangs" in fault else 60)
         if not curing:
-            monkeypatch.setattr("rocm_doctor.kernels.candidates.table", dict)
+            monkeypatch.setattr(candidates, "table", dict)
         case = examine(Request(python=str(training_python), model=str(narrow_model(tmp_path))))
         case = Case(replace(case.snapshot, gpus=()), case.tables, case.goal)
 

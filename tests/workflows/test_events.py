@@ -1,5 +1,6 @@
 """Workflows report values, and the front ends render them."""
 
+import inspect
 import re
 import sys
 from pathlib import Path
@@ -36,6 +37,11 @@ def test_an_option_is_added_where_the_command_reads_it(typed, going_ahead, monke
     monkeypatch.setattr(sys, "argv", ["rocm-doctor", name, *words])
     with cli.get_command(click.Context(cli), name).make_context(name, words):
         assert terminal({}).command_with("--yes") == (f"rocm-doctor {going_ahead}", [])
+
+
+def test_no_package_hides_a_function_of_the_api():
+    names = [name for name in rocm_doctor.__all__ if name.islower() and name != "__version__"]
+    assert "rocm_doctor.smoke" in sys.modules and all(inspect.isfunction(getattr(rocm_doctor, n)) for n in names)
 
 
 def test_the_api_refuses_an_argument_that_its_command_lacks():
