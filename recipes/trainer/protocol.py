@@ -118,10 +118,11 @@ class Trained:
     steps: int
     seconds: float
     tokens: int
-    adapters: int
-    without_gradient: list[str]
-    unchanged: list[str]
     digest: str  # Of the adapter's weights when training ended.
+    # The doctor fills these in from what the observer saw. Without adapters, it saw no step of the optimizer.
+    adapters: int = 0
+    without_gradient: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
 
 
 @dataclass

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, TypeVar
 Item = TypeVar("Item")
 Row = dict[str, Any]  # "prompt", "completion", and perhaps the "earlier" turns. A plain text has an empty prompt.
 
-WARMUP_STEPS = 5
 FEWEST_TOKENS = 16
 FEWEST_KEPT = 1000  # A small set has no rows to spare.
 FORMAT_VERSION = 2  # 1 lacked the BOS that a tokenizer does not add, and was not saved as the chat template.
@@ -221,8 +220,3 @@ def training_order(rows: list[Row], batch: int, seed: int, *, labelled: bool) ->
             for (_rank, place), number in zip(by_rank, by_length, strict=True):
                 order[place] = number
         yield from order
-
-
-def learning_rate_share(done: int, steps: int) -> float:
-    """It rises for a few steps, holds, and falls to zero over the second half."""
-    return min(1.0, (done + 1) / WARMUP_STEPS, 2 * (1 - done / max(steps, done + 1)))

@@ -21,11 +21,12 @@ from rocm_doctor.attempts.ending import Failure, examine_if_possible, interprete
 from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.job import job_command, search_path
 from rocm_doctor.attempts.monitor import STACK_SIGNAL, End, JobMonitor, Limits
-from rocm_doctor.attempts.observing import Observation, observing
+from rocm_doctor.attempts.observing import Observation, OwnEvents, observing
 from rocm_doctor.attempts.variant import Variant
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import last_line, printable
+from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.system.memory_watch import MemoryWatch
 from rocm_doctor.system.rights import existing_parent
 
@@ -117,13 +118,18 @@ def _as_the_user_knows_it(record: JobRecord, real: Callable[[str], str], folder:
 
 
 def _failure(
-    status: int, log: str, record: JobRecord, real: Callable[[str], str], memory: MemoryWatch, python: str | None
+    status: int,
+    log: str,
+    record: JobRecord,
+    real: Callable[[str], str],
+    memory: MemoryWatch,
+    examine: Callable[[], Diagnosis | None],
 ) -> Failure | None:
     """The first process that died is the cause, whatever a shell or a launcher made of its status."""
     raised = next((printable(real(raised.report)) for raised in record.all("raised")), "")
     evidence = raised if raised and (not status or last_line(raised) not in log) else log
     hidden = not status and bool(raised or (record.vanished and _SIGNALLED.search(log)))
-    failure = judge_ending(status or hidden, evidence, memory, lambda: examine_if_possible(python))
+    failure = judge_ending(status or hidden, evidence, memory, examine)
     text = _("One of its processes or threads died, and the command did not say so.")
     return dataclasses.replace(failure, text=text) if failure and hidden else failure
 
@@ -134,12 +140,17 @@ def attempt(
     instruments: Instruments,
     containment: Containment | None,
     limits: Limits,
-    on_tick: Callable[[JobRecord], None] = lambda record: None,
+    on_tick: Callable[[JobRecord], bool | None] = lambda record: None,
+    own_events: OwnEvents | None = None,
+    diagnosis: Diagnosis | None = None,
 ) -> Attempt:
-    """Run the job until it ends, hangs or reaches a limit. `on_tick` may raise to stop it."""
+    """Run the job until it ends, hangs or reaches a limit. `on_tick` may return True, or raise, to stop it.
+
+    A failure is explained with the `diagnosis` of the machine. Without one, the machine is examined then.
+    """
     began, refused = time.time(), list[str]()
     with (
-        observing() as observation,
+        observing(own=own_events) as observation,
         sandbox(containment, _order(job, variant, instruments, observation.scratch)) as box,
     ):
         record, end = observation.record, None
@@ -159,7 +170,7 @@ def attempt(
     python = process.python if process else job.python or interpreter_of(box.real(box.order.command[0]))
     log = printable(box.real(monitor.output.decode(errors="replace")).replace("\r", "\n"))
     status = reaper.process.returncode if end == "exited" else 0
-    failure = _failure(status, log, record, box.real, monitor.memory, python)
+    failure = _failure(status, log, record, box.real, monitor.memory, lambda: diagnosis or examine_if_possible(python))
     return Attempt(
         job, variant, instruments, containment, record, end, failure, log, python, tuple(written), tuple(refused),
         time.time() - began,

@@ -15,6 +15,7 @@ class Instruments(msgspec.Struct, frozen=True, kw_only=True):
 
     tracing: bool = False  # Every step, the job's own loss, the shapes of its operations, and where NaN starts.
     timing: bool = False  # Wait for the GPU after each phase of a step.
+    every_weight: bool = False  # Name each trainable weight that a step does not change. It copies them all.
     heartbeat: bool = False  # Signs of life, memory, uncaught exceptions, and stacks on request.
     withholding: bool = False  # Uploads and trackers seem to succeed, and do nothing.
     shortening: Shortening | None = None

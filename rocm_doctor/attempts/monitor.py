@@ -55,12 +55,13 @@ class JobMonitor:
         self._epoch_cut: float | None = None
         (observation.scratch / "stacks").mkdir()
 
-    def follow(self, reaper: "subprocess.Popen[bytes]", on_tick: Callable[[], None]) -> End:
+    def follow(self, reaper: "subprocess.Popen[bytes]", on_tick: Callable[[], bool | None]) -> End:
         while True:
             exited = reaper.poll() is not None
             self._read(reaper)
             self.observation.listener.poll()
-            on_tick()
+            if on_tick():
+                return "finished"
             began = self.record.last("began")
             if began and not self.record.startup_seconds:
                 self.record.startup_seconds = time.monotonic() - self.began

@@ -3,17 +3,18 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.variant import AS_WRITTEN, Variant
 from rocm_doctor.core.runs.job_record import JobEvents, JobRecord
-from rocm_doctor.environment.tasks import COPY, Listener, copy_code
+from rocm_doctor.environment.tasks import COPY, Listener, TaskEvent, copy_code
+from rocm_doctor.in_target import channel
 from rocm_doctor.in_target.observer import VARIABLE
 
 # It must not hide the environment's own sitecustomize, nor break a Python that is too old for the observer.
@@ -34,6 +35,26 @@ try:
 except ImportError:
     sys.modules["sitecustomize"] = this
 """
+# The __main__.py of a job that is one of the doctor's own tasks.
+OBSERVED_TASK = f"""\
+import os, sys
+
+if "{COPY}" not in sys.modules:  # A wrapper around this Python has replaced PYTHONPATH.
+    sys.path.append(os.path.join(os.path.dirname(os.environ["{channel.VARIABLE}"]), "code"))
+    from {COPY}.in_target.observer.observer_entry import start
+
+    start()
+from {COPY}.in_target.task_entry import main
+
+main()
+"""
+
+
+class OwnEvents(NamedTuple):
+    """The kinds of event that such a job sends besides the observer's, and who receives them."""
+
+    kinds: type[msgspec.Struct]
+    receive: Callable[[TaskEvent], None]
 
 
 @dataclass(frozen=True)
@@ -50,18 +71,26 @@ class Observation:
 
 
 @contextlib.contextmanager
-def observing(parent: str | None = None) -> Iterator[Observation]:
+def observing(parent: str | None = None, own: OwnEvents | None = None) -> Iterator[Observation]:
     """Make the scratch folder, in `parent` or else the temporary folder. Events that get lost count as `unseen`."""
 
     def note_loss(reason: str) -> None:
         if reason not in record.all("unseen"):
             record.add(0, "unseen", reason)
 
+    def deliver(event: TaskEvent) -> None:
+        if own and event.kind in own.kinds.__struct_fields__:
+            own.receive(event)
+        else:
+            record.add(*event)
+
+    own_kinds = [(kind.name, kind.type) for kind in msgspec.structs.fields(own.kinds)] if own else []
+    kinds = msgspec.defstruct("Events", own_kinds, bases=(JobEvents,))
     # The name is short because jobs make sockets under it, whose paths have a limit.
     with tempfile.TemporaryDirectory(prefix="rd-", dir=parent, ignore_cleanup_errors=True) as folder:
         scratch, record = Path(folder).resolve(), JobRecord()
         copy_code(scratch / "code")
         (scratch / "code/sitecustomize.py").write_text(_SITECUSTOMIZE)
-        listener = Listener(scratch / "side-channel", JobEvents, lambda event: record.add(*event), note_loss)
-        with listener.listening() as channel:
-            yield Observation(scratch, record, listener, channel)
+        listener = Listener(scratch / "side-channel", kinds, deliver, note_loss)
+        with listener.listening() as variables:
+            yield Observation(scratch, record, listener, variables)

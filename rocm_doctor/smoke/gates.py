@@ -1,15 +1,21 @@
 """How a run fared at each gate, and whether a failure says anything of the stack."""
 
+import dataclasses
 from typing import Literal
 
 import msgspec
 
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.runs.smoke_record import Record
-from rocm_doctor.rules.engine import Ruling, run_rules
+from rocm_doctor.recipes.trainer.protocol import Failure, Trained
+from rocm_doctor.rules.engine import Ruling, findings_of, run_rules
 from rocm_doctor.rules.runs import GATES
+from rocm_doctor.rules.runs.finite_rules import nan_precision
+from rocm_doctor.rules.runs.learning_rules import always, ranks_diverge
 
 ENOUGH_ROWS = 50
+_FATAL = {"nan": nan_precision, "diverged": ranks_diverge}  # By the kind of failure that each finds.
 
 
 class Gate(msgspec.Struct, frozen=True):
@@ -18,6 +24,28 @@ class Gate(msgspec.Struct, frozen=True):
     status: Literal["passed", "failed", "undecided", "skipped"]
     title: str
     detail: str
+
+
+def fatal_fault(seen: JobRecord) -> Failure | None:
+    """Find NaN, or ranks that have diverged, in any training of the job. Even a passing NaN counts."""
+    for stage in seen.stages:
+        for kind, rule in _FATAL.items():
+            for finding in findings_of([dataclasses.replace(rule, after=())], stage):
+                if finding.id == rule.id:
+                    return Failure(kind, finding.message)
+    return None
+
+
+def with_observed_weights(trained: Trained, stage: JobRecord) -> Trained:
+    """Add which of the weights never got a gradient, and which never changed, at the steps that were looked at."""
+    if not (updates := stage.updates):
+        return trained
+    return dataclasses.replace(
+        trained,
+        adapters=stage.model.trainable,
+        without_gradient=always([update.without_gradient for update in updates]),
+        unchanged=always([update.unchanged for update in updates]),
+    )
 
 
 def _holds(ruling: Ruling) -> bool:

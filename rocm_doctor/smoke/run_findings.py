@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 
-from rocm_doctor.attempts.ending import judge_ending
+from msgspec.structs import replace
+
+from rocm_doctor.attempts.attempt import Attempt
+from rocm_doctor.attempts.ending import CRASHED
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.smoke_record import Record
-from rocm_doctor.core.text import last_line
-from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.recipes.trainer.protocol import Job
-from rocm_doctor.rules.pages import pages
 from rocm_doctor.smoke.progress import PHASES
-from rocm_doctor.system.memory_watch import MemoryWatch
-from rocm_doctor.system.process import Outcome
 
 FROM_OUTSIDE = ("gpu-fault", "host-oom", "killed-from-outside")  # No error of the run itself stands behind these.
 
@@ -47,36 +45,27 @@ def stepped_down(record: Record, job: Job) -> Finding:
     return Finding("nan-precision", "warning", message, (_during(record),), layer="torch")
 
 
-def failure(
-    record: Record, outcome: Outcome, limit: float, memory: MemoryWatch, diagnosis: Diagnosis
-) -> Iterator[Finding]:
-    """Nothing when the child finished, or when a gate tells the story."""
+def ending(record: Record, ran: Attempt, limit: float) -> Iterator[Finding]:
+    """Say why the job ended early, unless a gate does."""
     failure, during = record.observed.failure, _during(record)
-    if outcome.state == "ok" or (failure and failure.kind == "nan"):
+    if failure and failure.kind == "nan":
         return
     if failure and failure.kind == "oom":
         message = _("{model} does not fit in memory, even one row at a time.").format(model=record.model_id)
         yield _out_of_memory(record, message, failure.detail, fatal=True)
     elif failure and failure.kind == "diverged":
-        message = _("After training, the ranks hold different weights: their gradients were not averaged alike.")
-        yield Finding("ranks-diverge", "error", message, layer="torch")
-    elif outcome.state == "timeout":
+        yield Finding("ranks-diverge", "error", failure.detail, layer="torch")
+    elif ran.end in ("out-of-time", "hung"):
         message = _(
             "The run was stopped after {limit:.0f} s, far past its budget: it hung, or the machine is very slow."
         )
-        yield Finding("smoke-time-limit", "error", message.format(limit=limit), (during,), layer="model")
-    else:
-        yield from _crash(record, outcome, memory, diagnosis)
-
-
-def _crash(record: Record, outcome: Outcome, memory: MemoryWatch, diagnosis: Diagnosis) -> Iterator[Finding]:
-    """The script is ours, so the user's code is never the cause."""
-    ending = judge_ending(outcome.returncode or 1, outcome.stderr, memory, lambda: diagnosis)
-    cause, failure = ending.cause if ending else None, record.observed.failure
-    if not (cause and cause.id in FROM_OUTSIDE):
-        error = failure.detail if failure else outcome.signal or last_line(outcome.stderr)
-        message = _("The run died: {error}").format(error=error)
-        yield Finding("smoke-crashed", "error", message, (_during(record), f"{record.job.folder}/output.log"))
-    if cause and cause.id != "user-code":
-        evidence, layer = (_during(record), cause.line[:300]), pages()[cause.id].layer
-        yield cause.finding or Finding(cause.id, "error", cause.message, evidence, layer=layer)
+        yield Finding(
+            "smoke-time-limit", "error", message.format(limit=limit), (during, *ran.record.stacks), layer="model"
+        )
+    elif ran.failure:
+        cause = ran.failure.finding()
+        if cause.id not in FROM_OUTSIDE:
+            message = _("The run died: {error}").format(error=failure.detail if failure else ran.failure.text)
+            yield Finding("smoke-crashed", "error", message, (during, f"{record.job.folder}/output.log"))
+        if cause.id not in (CRASHED, "user-code"):  # The code is ours.
+            yield replace(cause, evidence=(during, *cause.evidence))

@@ -91,7 +91,7 @@ def evaluate_again(
         was, phase="import", before=None, after=None, reloaded=None, failure=None, evaluation_batch=None, test_use=None
     )
     with file_errors():
-        training.run_child(record, diagnosis, trainer)
+        training.attempt_once(record, diagnosis, trainer)
         record.observed.planned_use = record.observed.planned_use if record.scored_only else was.planned_use
         if (record.observed.versions, record.observed.hardware) != (was.versions, was.hardware):
             _forget_the_training(record)

@@ -29,14 +29,24 @@ class Trainer:
     runner: TaskRunner
     on_event: Callable[[SmokeProgress], None]
 
+    @property
+    def variables(self) -> dict[str, str]:
+        return {**DEFAULTS, **self.runner.env, **QUIET}
+
     def run(self, task: Task, observed: msgspec.Struct, on_fact: Callable[[str], None] = lambda kind: None) -> Outcome:
-        """`observed`, of the task's `events` type, gets the latest value of each kind, and then `on_fact` its name."""
+        """Run the task. `observed` gets the latest value of each kind of event, and then `on_fact` its name."""
 
         def note(event: TaskEvent) -> None:
-            # The first rank speaks for all. Once one has failed, the others fail for the lack of it.
-            if getattr(observed, "failure", None) is None if event.kind == "failure" else event.rank == 0:
-                setattr(observed, event.kind, event.value)
+            if note_event(observed, event):
                 on_fact(event.kind)
 
-        runner = replace(self.runner, env={**DEFAULTS, **self.runner.env, **QUIET})
-        return runner.run(replace(task, module=f"recipes.trainer.{task.module}"), note)
+        return replace(self.runner, env=self.variables).run(
+            replace(task, module=f"recipes.trainer.{task.module}"), note
+        )
+
+
+def note_event(observed: msgspec.Struct, event: TaskEvent) -> bool:
+    """Keep the event's value, and return True, if it is the first rank's or the first failure of any."""
+    if counts := getattr(observed, "failure", None) is None if event.kind == "failure" else event.rank == 0:
+        setattr(observed, event.kind, event.value)
+    return counts

@@ -1,29 +1,41 @@
-"""Drive the training child: follow what it reports, and start it again in a safer precision after a NaN."""
+"""Run the smoke job as an attempt, and start it again in a safer precision after a NaN."""
 
 import dataclasses
+import shutil
+import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
+from rocm_doctor.attempts.attempt import Job, attempt
+from rocm_doctor.attempts.instruments import Instruments
+from rocm_doctor.attempts.monitor import Limits
+from rocm_doctor.attempts.observing import OBSERVED_TASK, OwnEvents
+from rocm_doctor.attempts.variant import Variant
+from rocm_doctor.core.errors import Cancelled
 from rocm_doctor.core.findings import Finding
+from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import redact
+from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.runs.smoke_record import Observed, Record
-from rocm_doctor.core.text import printable
-from rocm_doctor.environment.tasks import Task
+from rocm_doctor.environment.tasks import TaskEvent
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import USE_RULES
-from rocm_doctor.smoke import run_findings as incidents
+from rocm_doctor.smoke import run_findings
+from rocm_doctor.smoke.gates import fatal_fault, with_observed_weights
 from rocm_doctor.smoke.nan_retries import retry_in
 from rocm_doctor.smoke.outputs.saved_run import save_record
 from rocm_doctor.smoke.plan import PlannedRun, SmokePlan
 from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.trainer_task import NO_GPU, OFFLINE, Trainer
-from rocm_doctor.system.memory_watch import MemoryWatch
+from rocm_doctor.smoke.trainer_task import NO_GPU, OFFLINE, Trainer, note_event
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
+INSTRUMENTS = Instruments(heartbeat=True, every_weight=True, timing=True)  # Timing reads each loss at once.
 
 
 def gpu_variables(record: Record) -> dict[str, str]:
@@ -33,28 +45,42 @@ def gpu_variables(record: Record) -> dict[str, str]:
 
 
 class _Follower:
-    """Puts the child's facts into the record, and passes the state on."""
+    """Puts what the job and the observer report into the record, and passes the progress on."""
 
     def __init__(self, record: Record, trainer: Trainer) -> None:
-        self.record = record
-        self.trainer = trainer
+        self.record, self.trainer = record, trainer
+        self.unread: deque[TaskEvent] = deque()
         self.deadline = time.monotonic() + record.job.seconds
         self.training_began = 0.0
-        self.first = not record.seconds  # Not a new start in another precision.
 
-    def on_fact(self, name: str) -> None:
+    def on_tick(self, seen: JobRecord) -> bool:
+        """Return True once the training has gone so wrong that the job is to be stopped."""
+        if (cancel := self.trainer.runner.cancel) and cancel.is_set():
+            raise Cancelled(_("Cancelled."))
+        observed, fault = self.record.observed, fatal_fault(seen)
+        # After a fault, nothing counts that the job went on to save and evaluate before it was stopped.
+        while self.unread and not (fault and (self.unread[0].kind, self.unread[0].value) == ("phase", "save")):
+            if note_event(observed, event := self.unread.popleft()):
+                self._on_fact(event.kind, seen)
+        if fault:
+            observed.failure, observed.trained = fault, None
+        return bool(fault)
+
+    def _on_fact(self, name: str, seen: JobRecord) -> None:
         observed = self.record.observed
         if name == "settings":
-            self.record.findings += incidents.retried(self.record)
+            self.record.findings += run_findings.retried(self.record)
             observed.step, observed.losses, self.training_began = None, [], time.monotonic()
         elif name == "step" and observed.step:
             observed.losses.append(observed.step.loss)
-        elif name == "trained":  # From here on the adapter outlives a killed doctor.
-            save_record(self.record)
-        warnings = findings_of(USE_RULES, self.record) if name == "planned_use" and self.first else ()
-        self.trainer.on_event(replace(self.event(), warnings=warnings))
+        elif name == "trained" and observed.trained:
+            observed.trained = with_observed_weights(observed.trained, seen.stages[-1])
+            save_record(self.record)  # From here on the adapter outlives a killed doctor.
+        first_start = not self.record.seconds
+        warnings = findings_of(USE_RULES, self.record) if name == "planned_use" and first_start else ()
+        self.trainer.on_event(replace(self.progress(), warnings=warnings))
 
-    def event(self) -> SmokeProgress:
+    def progress(self) -> SmokeProgress:
         observed, now = self.record.observed, time.monotonic()
         step, memory, left = observed.step, observed.memory, max(0.0, self.deadline - now)
         if step and observed.before:
@@ -72,26 +98,33 @@ class _Follower:
         )
 
 
-def run_child(record: Record, diagnosis: Diagnosis, trainer: Trainer) -> None:
-    follower, limit = _Follower(record, trainer), 1.5 * record.job.seconds + GRACE_SECONDS
-    trainer.on_event(follower.event())
-    began, memory = time.monotonic(), MemoryWatch()
+def _as_a_job(record: Record, python: str, scratch: Path) -> Job:
     ranks = 1 if record.job.evaluate_only else record.job.ranks
     launcher = (*TORCHRUN, f"--nproc-per-node={ranks}") if ranks > 1 else ()
-    job = dataclasses.replace(record.job, ranks=ranks)
-    task = Task("fine_tune", job, Observed, limit, OFFLINE | gpu_variables(record), launcher)
-    outcome = trainer.run(task, record.observed, follower.on_fact)
-    record.seconds += time.monotonic() - began
+    (scratch / "__main__.py").write_text(OBSERVED_TASK)
+    (arguments := scratch / "job.json").write_bytes(msgspec.json.encode(dataclasses.replace(record.job, ranks=ranks)))
+    return Job((python, *launcher, str(scratch), "recipes.trainer.smoke_job", str(arguments)))
+
+
+def attempt_once(record: Record, diagnosis: Diagnosis, trainer: Trainer) -> None:
+    """Run the record's job, uncontained and unshortened, and add what happened to the record."""
+    follower, limit = _Follower(record, trainer), 1.5 * record.job.seconds + GRACE_SECONDS
+    trainer.on_event(follower.progress())
+    variant = Variant(variables={**trainer.variables, **OFFLINE, **gpu_variables(record)})
+    limits = Limits(limit, patience=limit)  # Loading a model from a network disk looks like a hang.
+    with tempfile.TemporaryDirectory(prefix="rocm-doctor-") as scratch:
+        job, own = _as_a_job(record, trainer.runner.python, Path(scratch)), OwnEvents(Observed, follower.unread.append)
+        ran = attempt(job, variant, INSTRUMENTS, None, limits, follower.on_tick, own, diagnosis)
+    if follower.on_tick(ran.record) and not record.job.evaluate_only:
+        shutil.rmtree(Path(record.job.folder, record.job.adapter), ignore_errors=True)
+    record.seconds += ran.seconds
     with Path(record.job.folder, "output.log").open("a", encoding="utf-8") as log:
-        log.write(printable(redact(outcome.stderr)))
-    record.findings += [
-        *incidents.evaluated_in_less(record),
-        *incidents.failure(record, outcome, limit, memory, diagnosis),
-    ]
+        log.write(redact(ran.log))
+    record.findings += [*run_findings.evaluated_in_less(record), *run_findings.ending(record, ran, limit)]
 
 
 def train(record: Record, run: PlannedRun, plan: SmokePlan, diagnosis: Diagnosis, trainer: Trainer) -> None:
-    run_child(record, diagnosis, trainer)
+    attempt_once(record, diagnosis, trainer)
     for dtype in run.precisions[1:]:
         if not (record.observed.failure and record.observed.failure.kind == "nan"):
             break
@@ -99,6 +132,6 @@ def train(record: Record, run: PlannedRun, plan: SmokePlan, diagnosis: Diagnosis
         if isinstance(job, Finding):
             record.findings.append(job)
             break
-        record.findings.append(incidents.stepped_down(record, job))
+        record.findings.append(run_findings.stepped_down(record, job))
         record.job, record.observed = job, Observed()
-        run_child(record, diagnosis, trainer)
+        attempt_once(record, diagnosis, trainer)

@@ -35,6 +35,7 @@ def _verdict(holds: bool, detail: str) -> Findings:
 
 
 def _short(name: str) -> str:
+    name = name.removeprefix("module.")  # Under DistributedDataParallel.
     return name.removeprefix("base_model.model.").removeprefix("model.").removesuffix(".default.weight")
 
 
@@ -78,9 +79,9 @@ def finite(record: Record) -> Findings:
     """Loss and gradients are finite"""
     failure, dtype = record.observed.failure, record.job.dtype
     if failure and failure.kind == "nan":
-        in_loss = failure.detail == "loss"
-        message = _("the loss is not finite in {dtype}") if in_loss else _("a gradient is not finite in {dtype}")
-        return _verdict(False, message.format(dtype=dtype))
+        own = {"loss": _("the loss is not finite in {dtype}"), "gradient": _("a gradient is not finite in {dtype}")}
+        message = own.get(failure.detail, _("in {dtype}: {sighting}"))  # Otherwise it is the observer's.
+        return _verdict(False, message.format(dtype=dtype, sighting=failure.detail))
     _needs_the_training(record)
     return _verdict(
         True, _("{steps} steps in {dtype}").format(steps=_reached(record.observed.trained).steps, dtype=dtype)
@@ -92,6 +93,8 @@ def adapters_trained(record: Record) -> Findings:
     """Every adapter was trained"""
     _needs_the_training(record)
     trained = _reached(record.observed.trained)
+    if not trained.adapters:
+        return _verdict(False, _("no step of the optimizer was seen"))
     # While B stays zero A gets no gradient, so an idle optimizer is the cause when both are seen.
     idle = [name for name in trained.unchanged if name not in trained.without_gradient]
     for names, message in (

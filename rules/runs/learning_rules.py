@@ -23,7 +23,7 @@ def _named(names: list[str]) -> list[str]:
     return names[:2] + ["…"] * (len(names) > 2)
 
 
-def _always(lists: list[list[str]]) -> list[str]:
+def always(lists: list[list[str]]) -> list[str]:
     everywhere = set.intersection(*map(set, lists))
     return [name for name in lists[0] if name in everywhere]
 
@@ -32,7 +32,7 @@ def _always(lists: list[list[str]]) -> list[str]:
 def reentrant_checkpointing(record: JobRecord) -> Findings:
     switch = setting(record, "use_reentrant=False", "use_reentrant_gc: false")
     advice = _("Set {setting} where checkpointing is switched on.").format(setting=switch)
-    starved = record.ranks_with("loss-detached") or (record.updates and _always([u.unreached for u in record.updates]))
+    starved = record.ranks_with("loss-detached") or (record.updates and always([u.unreached for u in record.updates]))
     if record.ranks_with("reentrant-unconnected") and not record.ranks_with("reentrant") and starved:
         message = _("No input of the reentrant checkpoints requires a gradient, so the weights inside them get none.")
     elif record.ranks_with("reentrant") and record.model.shares_keys:
@@ -90,10 +90,10 @@ def nothing_learns(record: JobRecord) -> Findings:
         yield found_in(record, ("backward",), "error", message, _("Call optimizer.step() after backward()."))
         return
     updates = _updates(record)
-    outside = _always([update.outside for update in updates]) if not record.model.sharded else []
+    outside = always([update.outside for update in updates]) if not record.model.sharded else []
     if any(update.with_gradient for update in updates):
         yield from _unmoved(record, updates)
-        if unreached := _always([update.unreached for update in updates]):
+        if unreached := always([update.unreached for update in updates]):
             message = _("{count} of the {total} trainable weights got no gradient, and stay as they are.")
             message = message.format(count=len(unreached), total=record.model.trainable)
             advice = targets if "lora_" in unreached[0] else _("Freeze them, unless other inputs will reach them.")

@@ -48,7 +48,8 @@ def warm_python(training_python):
     with tempfile.TemporaryDirectory() as folder:
         address, python = f"{folder}/socket", Path(folder, "python")
         client = shell(sys.executable, "-S", str(HERE / "warm_client.py"), address, str(training_python))
-        python.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
+        # torchrun starts its workers with $PYTHON_EXEC.
+        python.write_text(f'#!/bin/sh\nPYTHON_EXEC={python} exec {client} "$@"\n')
         python.chmod(0o755)
         env = os.environ | QUIET | OFFLINE | {"OMP_NUM_THREADS": "1"}
         command = [training_python, HERE / "warm_server.py", address]

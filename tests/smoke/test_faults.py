@@ -30,7 +30,7 @@ def broken_gates(result):
         ("idle_optimizer", "adapters-trained", "did not change"),
         ("wrong_attention_gradient", "gradients-correct", "wrong in language_model"),
         ("reentrant_checkpointing", "gradients-correct", "wrong in language_model"),
-        ("nan_loss", "finite", "loss is not finite"),
+        ("nan_loss", "finite", "The loss is nan at step 3"),
         ("adapter_with_changed_bytes", "adapter-reloads", "not the trained ones"),
         ("truncated_adapter", "adapter-reloads", "SafetensorError"),
         ("checkpoint_without_a_weight", "weights-loaded", "layers.1.mlp.up_proj"),

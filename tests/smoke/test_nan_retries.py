@@ -35,7 +35,7 @@ def test_the_retry_fits(monkeypatch, tmp_path, card, installed, options, started
         jobs.append(record.job)
         record.observed.failure = Failure("nan", "gradient") if record.job.dtype == "fp16" else None
 
-    monkeypatch.setattr(training, "run_child", overflow_in_fp16)
+    monkeypatch.setattr(training, "attempt_once", overflow_in_fp16)
     rows = load_rows(load_recipe(TINY), None, plan.options, None)
     record = start_record(run, plan, rows, None, 300)
     training.train(record, run, plan, diagnosis, None)

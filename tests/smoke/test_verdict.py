@@ -150,7 +150,7 @@ def test_the_script_keeps_a_prompt_as_text_and_has_the_settings_that_worked(reco
     record.job = dataclasses.replace(record.job, system=system, gpu=True, dtype="fp16", four_bit=True)
     record.gpu_mask = "1"
     compile(script := training_script(record), "train.py", "exec")
-    for words in (f"SYSTEM = {system!r}", "torch.float16\n", "load_in_4bit=True", "'HIP_VISIBLE_DEVICES': '1'"):
+    for words in (f"SYSTEM = {system!r}", "dtype='fp16'", "four_bit=True", "'HIP_VISIBLE_DEVICES': '1'"):
         assert words in script
 
 

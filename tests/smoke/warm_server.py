@@ -8,20 +8,40 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 
 import bitsandbytes  # noqa: F401
 import faults
 from transformers import Gemma4ForConditionalGeneration  # noqa: F401
 
 
+def run_as_python(first, *rest):
+    if first == "-c":
+        exec(rest[0], {"__name__": "__main__"})
+    elif first == "-m":
+        sys.argv = list(rest)
+        runpy.run_module(rest[0], run_name="__main__")
+    else:
+        sys.argv, sys.path[0] = [first, *rest], os.path.dirname(first)
+        runpy.run_path(first, run_name="__main__")
+
+
 def work(request, streams):
     for number, stream in enumerate(streams, 1):
         os.dup2(stream, number)
     os.environ.update(request["env"])
-    for name in os.environ.get("FAULTS", "").split():
-        getattr(faults, name)()
-    sys.argv = request["argv"]
-    runpy.run_path(sys.argv[0], run_name="__main__")
+    os.chdir(request["folder"])
+    status = 1
+    try:
+        for name in os.environ.get("FAULTS", "").split():
+            getattr(faults, name)()
+        run_as_python(*request["argv"])
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(status)
 
 
 def supervise(connection):

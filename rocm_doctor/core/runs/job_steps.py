@@ -43,6 +43,8 @@ class Update(msgspec.Struct, frozen=True):
     dtype: str = ""
     before: list[float] = []  # A fingerprint of the weights.
     after: list[float] = []
+    without_gradient: list[str] = []  # These two are filled by the instrument `every_weight`.
+    unchanged: list[str] = []
 
 
 class NotFinite(msgspec.Struct, frozen=True):

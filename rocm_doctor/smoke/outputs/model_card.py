@@ -6,10 +6,14 @@ from string import Template
 
 from rocm_doctor.core.models.recipe import HUB_ID
 from rocm_doctor.core.runs.smoke_record import Record
-from rocm_doctor.smoke.outputs.training_script import DTYPES, QUANTIZATION
 from rocm_doctor.smoke.result import SmokeResult
 from rocm_doctor.tables.recipes import BUILT_IN
 
+DTYPES = {"bf16": "torch.bfloat16", "fp16": "torch.float16", "fp32": "torch.float32"}
+QUANTIZATION = """
+    quantization_config=transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=DTYPE
+    ),"""
 SHIPPED = (
     "The chat template of the tokenizer in this\nfolder writes it, so give that your bare text. "
     "Where a server loads the base model's tokenizer, point it at this one."

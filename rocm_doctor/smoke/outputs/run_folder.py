@@ -20,15 +20,15 @@ from rocm_doctor.rows.splitting import Split
 from rocm_doctor.smoke.outputs.model_card import model_card
 from rocm_doctor.smoke.outputs.report_page import html_page
 from rocm_doctor.smoke.outputs.saved_run import FILE, runs_folder, save_record
-from rocm_doctor.smoke.outputs.training_script import training_script
+from rocm_doctor.smoke.outputs.training_script import MODULES, training_script
 from rocm_doctor.smoke.plan import PlannedRun, SmokePlan
 from rocm_doctor.smoke.result import SmokeResult
 from rocm_doctor.system.user_files import write_file
-from rocm_doctor.tables.recipes import suited_recipe
+from rocm_doctor.tables.recipes import BUILT_IN, suited_recipe
 
 OUTPUTS = ("train.py", "adapter")
 REPORTS = ("report.html", "result.json")
-WORKING_FILES = (FILE, "train.jsonl", "test.jsonl", "model", "output.log", "row_format.py")
+WORKING_FILES = (FILE, "train.jsonl", "test.jsonl", "model", "output.log", *MODULES)
 
 
 def check_unused(plan: SmokePlan) -> None:
@@ -112,7 +112,8 @@ def _keep(record: Record, result: SmokeResult) -> None:
         return
     save_record(record)
     if result.passed and not (folder / "train.py").exists():
-        write_file(folder / "row_format.py", Path(row_format.__file__).read_bytes(), overwrite=True)
+        for name in MODULES:
+            write_file(folder / name, (BUILT_IN / "trainer" / name).read_bytes(), overwrite=True)
         write_file(folder / "train.py", training_script(record))
 
 

@@ -1,5 +1,6 @@
 """The standalone training script that a passed run leaves behind."""
 
+import dataclasses
 import inspect
 import platform
 import zlib
@@ -8,21 +9,16 @@ from string import Template
 
 from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.core.runs.smoke_record import Record
-from rocm_doctor.core.versions import numbers
 from rocm_doctor.in_target import cure_patches, wrapping
 from rocm_doctor.smoke.training import gpu_variables
 from rocm_doctor.tables.recipes import BUILT_IN
 
-DTYPES = {"bf16": "torch.bfloat16", "fp16": "torch.float16", "fp32": "torch.float32"}
+MODULES = ("lora_training.py", "row_format.py")  # Of recipes/trainer/: those that it imports.
 _HELPERS = (wrapping.stand_in, wrapping.replace_operation)
-QUANTIZATION = """
-    quantization_config=transformers.BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=DTYPE
-    ),"""
 
 
 def _cures(cures: Sequence[Cure]) -> str:
-    """The script carries its own copy, so that it is right in another environment on this GPU too."""
+    """Write the cures as code, so that the script is right in another environment on this GPU too."""
     parts = []
     for cure in cures:
         lines = [f"# Found by `rocm-doctor kernels` on torch {cure.torch!r}: {cure.setting!r}"]
@@ -43,34 +39,15 @@ def _cures(cures: Sequence[Cure]) -> str:
 def training_script(record: Record) -> str:
     job, observed = record.job, record.observed
     assert observed.settings and observed.trained
-    values = {
+    values = dataclasses.asdict(job) | {
         "base": job.base or job.model,
         "local": "model" if job.build_tiny else job.model,
-        "system": job.system,
-        "prompt": job.prompt,
-        "chat": job.chat,
-        "labels": job.labels,
-        "shortest": job.shortest,
         "machine": zlib.crc32(platform.node().encode()),
         "mask": {name: gpus.split(",")[0] for name, gpus in gpu_variables(record).items()},
-        "rank": job.rank,
-        "alpha": job.alpha,
-        "dropout": job.dropout,
-        "targets": job.targets,
-        "learning_rate": job.learning_rate,
-        "max_length": job.max_length,
-        "format_version": job.format_version,
-        "seed": job.seed,
         "steps": observed.trained.steps,
         "batch": observed.settings.batch,
         "accumulation": observed.settings.accumulation * job.ranks,  # It runs on one GPU.
         "checkpointing": observed.settings.checkpointing,
     }
-    renamed = numbers(observed.versions["transformers"]) >= (5, 23)
-    return Template((BUILT_IN / "train.py.template").read_text(encoding="utf-8")).substitute(
-        {name: repr(value) for name, value in values.items()},
-        cures=_cures(record.cures),
-        dtype=DTYPES[job.dtype],
-        quantization=QUANTIZATION if job.four_bit else "",
-        checkpointing_name="activation_checkpointing" if renamed else "gradient_checkpointing",
-    )
+    template = Template((BUILT_IN / "train.py.template").read_text(encoding="utf-8"))
+    return template.substitute({name: repr(value) for name, value in values.items()}, cures=_cures(record.cures))

@@ -26,6 +26,7 @@ class _Steps:
     idle = False  # The last step that was looked at had a learning rate of 0.
     update: dict[str, Any] | None = None
     samples: list[tuple[Any, Any, Any]] = []
+    copies: list[tuple[str, Any, Any]] = []  # Of every trainable weight, before the step.
 
 
 # For each optimizer: a weight that had a gradient at its last step, until that gradient is seen cleared.
@@ -87,6 +88,8 @@ def _before_step(optimizer: Any, closure: bool) -> None:
         finite_checks.note_masks(_weights(optimizer))
     rates = [(float(group.get("lr") or 0), float(group.get("initial_lr") or 0)) for group in optimizer.param_groups]
     _Steps.idle = not any(rate for rate, _ in rates)
+    if job.instruments.every_weight and job.model is not None:
+        _Steps.copies = [(name, w, w.detach().clone()) for name, w in job.model.named_parameters() if w.requires_grad]
     _Steps.update = {
         "optimizer": f"{type(optimizer).__name__} {id(optimizer) if job.world == 1 else ''}",
         "rate": max(rate for rate, _ in rates),
@@ -106,6 +109,9 @@ def _after_step(optimizer: Any, update: dict[str, Any]) -> None:
     else:  # Its closure has only now made the gradients.
         update.update(_gradients(optimizer), piled=False)
     update["bad_weight"] = [finite_checks.name_of(weight) for weight in finite_checks.ruined_among(weights)[:1]]
+    copies, _Steps.copies = _Steps.copies, []
+    update["without_gradient"] = [name for name, weight, _ in copies if weight.grad is None or not weight.grad.any()]
+    update["unchanged"] = [name for name, weight, old in copies if torch.equal(weight, old)]
     update["dtype"] = dtype_name(weights[0].dtype) if weights else ""
     tell(update={"step": _step_number(), **update})
 
@@ -135,6 +141,8 @@ def _outside_the_phases() -> float:
 
 def _pre_hook(optimizer: Any, args: Any, kwargs: Any) -> None:
     if _Steps.outermost is None and not (torch.compiler.is_compiling() or capturing_a_graph()):
+        if job.looking and getattr(optimizer, "found_inf", False):
+            return  # A fused optimizer skips this step by itself. A loss scaler would not have called another.
         _Steps.outermost = optimizer
         _Steps.closure = any(map(callable, [*args[1:], *kwargs.values()]))
         if _Steps.closure or not _continues_a_step():

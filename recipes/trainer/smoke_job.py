@@ -1,5 +1,7 @@
-"""One smoke run, from loading the model to reloading its adapter."""
+"""The smoke run's job: check the gradients, evaluate, train, save, evaluate again and reload the adapter."""
 
+import dataclasses
+import hashlib
 import importlib.metadata
 import itertools
 import json
@@ -12,15 +14,15 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import AutoTokenizer
 
 from ...in_target import channel
 from ...in_target.channel import Stop
-from . import gradients, memory, ranks, stack, tiny
+from . import gradients, memory, ranks, tiny
+from .budget import train_until
 from .evaluate import LOSS_ROWS, RELOAD_ROWS, Evaluator
-from .protocol import Hardware, Job, Loaded, Reloaded, Use
-from .row_format import Encoder, Example, Row, read_rows, shortest_share, training_order
-from .train import train
+from .lora_training import Training, adapter_weights, add_adapters, choose_rows, load_encoder, load_model, save_adapter
+from .protocol import Hardware, Job, Loaded, Reloaded, Trained, Use
+from .row_format import Example, Row, read_rows
 
 LIBRARIES = ("transformers", "peft", "trl", "datasets", "accelerate")
 EVALUATION_SHARE = 0.15  # Of the time that is left after loading, for each of the two evaluations.
@@ -35,27 +37,28 @@ def _hardware(device: str) -> Hardware:
     return Hardware(device, torch.cuda.get_device_name() if device == "cuda" else platform.machine(), backend)
 
 
-def _tokenizer(job: Job, rows: list[Row]) -> Any:
-    folder = Path(job.model)
-    if job.build_tiny and ranks.is_first() and not folder.exists():
+def _training(job: Job) -> Training:
+    shared = {
+        field.name: getattr(job, field.name) for field in dataclasses.fields(Training) if hasattr(job, field.name)
+    }
+    return Training(**shared, output=Path(job.folder, job.adapter))
+
+
+def _build_tiny_model(job: Job, rows: list[Row]) -> None:
+    if ranks.is_first() and not Path(job.model).exists():
         texts = [job.system, job.prompt, *(row[part] for row in rows for part in ("prompt", "completion"))]
-        tiny.save_checkpoint(folder, texts, job.seed)
+        tiny.save_checkpoint(Path(job.model), texts, job.seed)
     ranks.of_each("built")
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return tokenizer
 
 
-def _load(job: Job, chat: bool) -> Any:
+def _load(job: Job, training: Training, chat: bool) -> Any:
     config = json.loads(Path(job.model, "config.json").read_bytes())
-    model_type = config.get("model_type", "")
     if not job.evaluate_only:
         channel.send(phase="gradients")
-        head = config.get("head_dim") or config.get("hidden_size", 64) // config.get("num_attention_heads", 1)
-        channel.send(agreement=gradients.check(job, is_gemma4=model_type.startswith("gemma4"), head=head // 2 * 2))
+        channel.send(agreement=gradients.check(training, config, job.ranks))
     channel.send(phase="load")
-    model, missing = stack.load_model(job.model, job)
-    channel.send(loaded=Loaded(model_type, model.num_parameters(), missing, chat))
+    model, missing = load_model(training)
+    channel.send(loaded=Loaded(config.get("model_type", ""), model.num_parameters(), missing, chat))
     return model
 
 
@@ -73,23 +76,20 @@ def _use(job: Job, encoded: list[tuple[Row, Example]]) -> Use:
     )
 
 
-def _training_rows(job: Job) -> tuple[list[Row], list[int]]:
-    """The rows, and their numbers in the order of training."""
+def _training_rows(job: Job, training: Training) -> tuple[list[Row], list[int]]:
     if job.evaluate_only:
         return [], []
     everything = read_rows(Path(job.folder, "train.jsonl"))
-    rows = shortest_share(everything, job.shortest, labelled=bool(job.labels))
+    rows, order = choose_rows(everything, training)
     channel.send(too_long=dict(_classes(job, everything) - _classes(job, rows)))
-    order = training_order(rows, job.batch, job.seed, labelled=bool(job.labels))
-    return rows, list(itertools.islice(order, job.steps * job.batch))
+    return rows, order
 
 
-def _save(model: Any, tokenizer: Any, job: Job) -> None:
-    folder = Path(job.folder, job.adapter)
-    model.peft_config["default"].base_model_name_or_path = job.base
-    model.save_pretrained(folder, save_embedding_layers=False)
-    tokenizer.save_pretrained(folder)
-    (folder / "README.md").unlink(missing_ok=True)  # peft's is an empty form. The doctor writes the model card.
+def _digest(model: Any) -> str:
+    summary = hashlib.sha256()
+    for _name, weight in sorted(adapter_weights(model).items()):
+        summary.update(weight.detach().float().cpu().numpy().tobytes())
+    return summary.hexdigest()
 
 
 def _reload(base: Any, job: Job) -> Any:
@@ -102,16 +102,18 @@ def _reload(base: Any, job: Job) -> Any:
 
 
 def _smoke(job: Job) -> None:
-    deadline = channel.STARTED + job.seconds * (1 - MARGIN_SHARE)
-    (rows, order), test_rows = _training_rows(job), read_rows(Path(job.folder, "test.jsonl"))
-    encoder = Encoder(_tokenizer(job, [rows[number] for number in dict.fromkeys(order)]), job.form, job.labels)
+    deadline, training = channel.STARTED + job.seconds * (1 - MARGIN_SHARE), _training(job)
+    (rows, order), test_rows = _training_rows(job, training), read_rows(Path(job.folder, "test.jsonl"))
+    if job.build_tiny:
+        _build_tiny_model(job, [rows[number] for number in dict.fromkeys(order)])
+    encoder = load_encoder(training)
     encoded = {number: (rows[number], encoder.encode(rows[number])) for number in dict.fromkeys(order)}
     evaluator = Evaluator(encoder, test_rows, job.labels)
     tests = list(zip(test_rows, evaluator.examples, strict=True))
     channel.send(asking=evaluator.asking, planned_use=_use(job, [*encoded.values(), *tests]))
-    model, examples = _load(job, encoder.chat), [encoded[number][1] for number in order]
+    model, examples = _load(job, training, encoder.chat), [encoded[number][1] for number in order]
     if not ranks.is_first():
-        train(stack.add_adapters(model, job), encoder.tokenizer, examples, job, deadline)
+        train_until(deadline, add_adapters(model, training), encoder.tokenizer, examples, training, job)
         return
 
     channel.send(phase="before")
@@ -127,13 +129,14 @@ def _smoke(job: Job) -> None:
             return
     else:
         channel.send(phase="train")
-        model = stack.add_adapters(model, job)
-        trained = train(model, encoder.tokenizer, examples, job, deadline - afterwards)
+        model = add_adapters(model, training)
+        steps, seconds = train_until(deadline - afterwards, model, encoder.tokenizer, examples, training, job)
         # The trainer may have moved the model, as it does when accelerate is configured for the CPU.
         channel.send(phase="save", hardware=_hardware(model.device.type))
-        _save(model, encoder.tokenizer, job)
-        seen = [encoded[number] for number in set(order[: trained.steps * job.batch])]
-        channel.send(training_use=_use(job, seen), trained=trained)
+        save_adapter(model, encoder.tokenizer, training)
+        tokens = sum(example.length for example in itertools.islice(itertools.cycle(examples), steps * job.batch))
+        seen = [encoded[number] for number in set(order[: steps * job.batch])]
+        channel.send(training_use=_use(job, seen), trained=Trained(steps, seconds, tokens, _digest(model)))
         memory.release()  # The optimizer went with the trainer.
 
     channel.send(phase="after")
@@ -142,10 +145,10 @@ def _smoke(job: Job) -> None:
     after.shown = evaluator.shown_answers(model, len(before.shown))
     channel.send(test_use=_use(job, tests[: after.rows]), before=before.first(after.rows), after=after)
     if job.evaluate_only:
-        channel.send(reloaded=Reloaded(stack.digest(model)))
+        channel.send(reloaded=Reloaded(_digest(model)))
     elif model := _reload(model.unload(), job):
         again = evaluator.run(model, min(RELOAD_ROWS, after.rows), deadline - time.monotonic())
-        channel.send(reloaded=Reloaded(stack.digest(model), again.answers))
+        channel.send(reloaded=Reloaded(_digest(model), again.answers))
 
 
 def run(**fields: Any) -> None:
