@@ -20,7 +20,7 @@ requirements = []
 model = "gemma4-tiny"
 {top}
 [data]
-test_rows = 60
+test_rows = {test_rows}
 [lora]
 {lora}
 [training]
@@ -71,8 +71,9 @@ def cpu_machine(warm_python):
 def quick_recipe(tmp_path):
     """Writes a user's recipe of a few steps; the arguments are more lines for its sections."""
 
-    def write(top="", lora="", training=""):
-        (file := tmp_path / "quick.toml").write_text(QUICK_RECIPE.format(top=top, lora=lora, training=training))
+    def write(top="", lora="", training="", test_rows=12):
+        text = QUICK_RECIPE.format(top=top, lora=lora, training=training, test_rows=test_rows)
+        (file := tmp_path / "quick.toml").write_text(text)
         return str(file)
 
     return write

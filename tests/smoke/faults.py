@@ -42,6 +42,55 @@ def idle_optimizer():
     torch.optim.AdamW.step = lambda self, closure=None: None
 
 
+def one_tensor_left_out():
+    original = SFTTrainer.create_optimizer
+
+    def create_optimizer(self, *args, **kwargs):
+        optimizer = original(self, *args, **kwargs)
+        del optimizer.param_groups[0]["params"][2]
+        return optimizer
+
+    SFTTrainer.create_optimizer = create_optimizer
+
+
+def gradients_not_averaged():
+    torch.nn.parallel.DistributedDataParallel.forward = lambda self, *args, **kwargs: self.module(*args, **kwargs)
+
+
+def _scale_the_loss(optimizer, overflowing_steps):
+    """Give the real run the loss scaler that fp16 has on a GPU, and let its first steps overflow."""
+    original = SFTTrainer.train
+
+    def train(self):
+        if self.args.learning_rate:
+            self.args.fp16, self.args.optim = True, optimizer
+            scaler = self.accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**30)
+            self.accelerator.unscale_gradients = lambda: scaler.unscale_(self.optimizer.optimizer)
+        original(self)
+
+    def overflow(trainer, inputs, loss):
+        if trainer.state.global_step < overflowing_steps:
+            loss.register_hook(lambda gradient: gradient * torch.inf)
+        return loss
+
+    SFTTrainer.train = train
+    _change_loss(overflow)
+
+
+def twelve_skipped_steps():
+    """No fault."""
+    _scale_the_loss("adamw_torch", 12)
+
+
+def twelve_skipped_fused_steps():
+    """No fault. A fused optimizer is called at these steps too, and skips them by itself."""
+    _scale_the_loss("adamw_torch_fused", 12)
+
+
+def every_step_skipped():
+    _scale_the_loss("adamw_torch_fused", 1000)
+
+
 def wrong_attention_gradient():
     original = torch.nn.functional.scaled_dot_product_attention
 
@@ -63,6 +112,19 @@ def reentrant_checkpointing():
 
 def nan_loss():
     _change_loss(lambda trainer, inputs, loss: loss * torch.nan if trainer.state.global_step == 2 else loss)
+
+
+def late_nan_gradient():
+    """At a step that the observer does not look at closely. The run then never ends by itself."""
+
+    def poison(trainer, inputs, loss):
+        if trainer.state.global_step == 11:
+            loss.register_hook(lambda gradient: gradient * torch.nan)
+        elif trainer.state.global_step > 11:
+            time.sleep(600)
+        return loss
+
+    _change_loss(poison)
 
 
 def nan_gradient_in_bf16():

@@ -28,6 +28,8 @@ def broken_gates(result):
     ("fault", "gate", "words"),
     [
         ("idle_optimizer", "adapters-trained", "did not change"),
+        ("one_tensor_left_out", "adapters-trained", "1 of 48 tensors had gradients but did not change"),
+        ("every_step_skipped", "finite", "a gradient is not finite"),
         ("wrong_attention_gradient", "gradients-correct", "wrong in language_model"),
         ("reentrant_checkpointing", "gradients-correct", "wrong in language_model"),
         ("nan_loss", "finite", "The loss is nan at step 3"),
@@ -40,6 +42,23 @@ def test_a_fault_fails_its_gate_and_no_other_mechanical_one(smoke, fault, gate, 
     result = smoke(fault)
     assert (result.verdict, result.outcome, list(broken_gates(result))) == ("fail", "failed", [gate])
     assert words in broken_gates(result)[gate] and "train.py" not in result.files
+
+
+def test_a_nan_at_any_step_stops_the_run_at_once_and_leaves_no_adapter(smoke):
+    result = smoke("late_nan_gradient", steps=20)
+    assert list(broken_gates(result)) == ["finite"] and "After step 12" in broken_gates(result)["finite"]
+    assert not result.findings and "adapter" not in result.files
+
+
+@pytest.mark.parametrize("skipping", ["twelve_skipped_steps", "twelve_skipped_fused_steps"])
+def test_steps_that_a_loss_scaler_skips_are_no_fault_and_do_not_use_up_the_run(smoke, skipping):
+    result = smoke(skipping)
+    assert set(MECHANICAL) <= set(gates_with("passed", result)) and result.training.steps == 12 + 3
+
+
+def test_ranks_that_do_not_average_their_gradients_fail(smoke):
+    result = smoke("gradients_not_averaged", ranks=2)
+    assert (result.outcome, finding_ids(result)) == ("failed", ["ranks-diverge"]) and "adapter" not in result.files
 
 
 def test_wrong_gradients_show_through_the_noise_of_bf16(smoke):

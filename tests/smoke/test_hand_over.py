@@ -61,7 +61,7 @@ def card_answers(folder, result, python, adapter="adapter"):
     return [json.loads(line) for line in run.stdout.splitlines()[-2:]]
 
 
-def test_the_folder_works_on_another_machine(smoke, cpu_machine, training_python, tmp_path, monkeypatch):
+def test_the_folder_works_on_another_machine(smoke, cpu_machine, training_python, warm_python, tmp_path, monkeypatch):
     built = Path(smoke(data=tickets(tmp_path), steps=3).folder, "model")
     recipe = 'version = 1\nrequirements = []\nmodel = "me/base"\n[data]\nsystem = "One of: {labels}"\n'
     write_files(tmp_path, {"mine.toml": recipe + "[training]\nlearning_rate = 4e-3\nsteps = 80"})
@@ -86,7 +86,7 @@ def test_the_folder_works_on_another_machine(smoke, cpu_machine, training_python
         hub.shutdown()
     same = "from safetensors.torch import load_file as load; import torch; torch.testing.assert_close("
     same += "*(load(f'{name}/adapter_model.safetensors') for name in ('adapter', 'trained')), atol=1e-4, rtol=0)"
-    subprocess.run([training_python, "-c", same], check=True, cwd=moved)
+    subprocess.run([warm_python, "-c", same], check=True, cwd=moved)
 
     record = (moved / "run.json").read_bytes()
     scored = evaluate_again(moved / "trained", SmokeOptions(), cpu_machine)
@@ -98,7 +98,7 @@ def test_the_folder_works_on_another_machine(smoke, cpu_machine, training_python
 
 
 @pytest.mark.parametrize("rows", [chats, texts])
-def test_the_card_asks_free_form_rows_as_the_run_did(smoke, training_python, tmp_path, rows):
+def test_the_card_asks_free_form_rows_as_the_run_did(smoke, warm_python, tmp_path, rows):
     result = smoke(data=rows(tmp_path), steps=30)
     assert (
         result.passed and result.loss_margin and len(result.answers) == 3 and all(one.after for one in result.answers)
@@ -106,13 +106,13 @@ def test_the_card_asks_free_form_rows_as_the_run_did(smoke, training_python, tmp
     moved = Path(shutil.move(result.folder, tmp_path / "moved"))
     card = (moved / "adapter/README.md").read_text()
     assert ("be brief" in result.prompt, card.count("be brief")) == ((True, 2) if rows is chats else (False, 0))
-    assert card_answers(moved, result, training_python)[0] == [one.after for one in result.answers]
+    assert card_answers(moved, result, warm_python)[0] == [one.after for one in result.answers]
 
 
 def test_a_class_of_long_texts_keeps_its_share_and_every_row_is_accounted_for(smoke, quick_recipe, tmp_path):
     rows = [{"text": f"{n} " + ("bad " * 40 if n % 2 else "fine"), "label": ("pos", "neg")[n % 2]} for n in range(3000)]
     file = write_files(tmp_path, {"reviews.jsonl": jsonl(rows)}) / "reviews.jsonl"
-    result = smoke(recipe=quick_recipe(training="shortest = 0.55\nmax_length = 40"), data=file)
+    result = smoke(recipe=quick_recipe(training="shortest = 0.55\nmax_length = 40", test_rows=60), data=file)
 
     for one, cut in zip(result.rows.classes, (54, 0), strict=True):
         assert (one.read, one.trained, one.tested, one.cut) == (1500, 24, 30, cut)

@@ -28,13 +28,13 @@ steps = 10
 """
 
 
-def test_spellings_stay_text_bos_comes_once_and_the_format_is_saved(training_python):
+def test_spellings_stay_text_bos_comes_once_and_the_format_is_saved(warm_python):
     subprocess.run(
-        [training_python, Path(__file__).with_name("encoded_rows.py"), Path(row_format.__file__).parent], check=True
+        [warm_python, Path(__file__).with_name("encoded_rows.py"), Path(row_format.__file__).parent], check=True
     )
 
 
-def test_an_adapter_of_either_format_is_asked_as_it_was_trained(smoke, cpu_machine, training_python, tmp_path):
+def test_an_adapter_of_either_format_is_asked_as_it_was_trained(smoke, cpu_machine, warm_python, tmp_path):
     result = smoke(recipe=str(write_files(tmp_path, {"plain.toml": RECIPE}) / "plain.toml"))
     folder = Path(result.folder)
     assert result.prompt == "<bos>Text: {text}\nLabel:"
@@ -48,4 +48,4 @@ def test_an_adapter_of_either_format_is_asked_as_it_was_trained(smoke, cpu_machi
     (trained / "row_format.json").write_text(json.dumps(form))
     scored = evaluate_again(trained, SmokeOptions(), cpu_machine)
     assert scored.prompt == form["prompt"]
-    assert card_answers(folder, scored, training_python, "trained") == [[one.after for one in scored.answers]] * 2
+    assert card_answers(folder, scored, warm_python, "trained") == [[one.after for one in scored.answers]] * 2

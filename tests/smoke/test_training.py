@@ -18,6 +18,7 @@ from rocm_doctor.smoke.outputs.saved_run import load_record
 from rocm_doctor.smoke.plan import SmokeOptions, plan_smoke
 from rocm_doctor.smoke.progress import PHASES
 from rocm_doctor.smoke.run import run_smoke
+from rocm_doctor.tables.recipes import BUILT_IN
 from tests.smoke.support import finding_ids, gates_with
 from tests.support.machines import diagnosis_of, machine
 
@@ -42,15 +43,6 @@ def test_with_no_recipe_the_tiny_one_passes_and_says_what_is_left_to_prove(smoke
     assert json.loads((folder / "result.json").read_text())["after"]["accuracy"] == result.after.accuracy
 
 
-def test_free_form_text_is_judged_by_its_loss_and_leaves_a_script_that_trains(smoke, quick_recipe, training_python):
-    result = smoke(recipe=quick_recipe(top='task = "text"'))
-
-    assert result.passed and result.after.loss < result.before.loss and result.after.accuracy is None
-    assert {"accuracy", "valid-answers"}.isdisjoint(gate.id for gate in result.gates)
-    subprocess.run([training_python, f"{result.folder}/train.py"], check=True)
-    assert Path(result.folder, "trained/adapter_model.safetensors").exists()
-
-
 def test_a_second_run_follows_a_passed_one_within_the_same_budget(cpu_machine, quick_recipe, tmp_path):
     options = SmokeOptions(recipe=quick_recipe(top='task = "text"'), steps=3, output=tmp_path / "out")
     plan = plan_smoke(cpu_machine, options)
@@ -66,10 +58,23 @@ def test_a_second_run_follows_a_passed_one_within_the_same_budget(cpu_machine, q
     assert not short.earlier and "budget" in short.not_proven[-1] and "--budget 330" in short.next_command
 
 
-def test_four_bit_weights_train_and_pass_the_gradient_check(smoke, quick_recipe):
-    recipe = quick_recipe(top='task = "text"\nfour_bit = true', training="checkpointing = true")
-    result = smoke("avx512_bf16_cpu", recipe=recipe)
-    assert result.passed and "4-bit" in result.summary and result.training.checkpointing
+@pytest.mark.parametrize("four_bit", [False, True])
+def test_free_form_text_is_judged_by_its_loss_and_the_kept_script_trains_the_same_adapter(
+    smoke, quick_recipe, warm_python, four_bit
+):
+    top, training = f'task = "text"\nfour_bit = {four_bit}'.lower(), f"checkpointing = {four_bit}".lower()
+    result = smoke("avx512_bf16_cpu", recipe=quick_recipe(top=top, training=training))
+    assert result.passed and result.after.loss < result.before.loss and result.after.accuracy is None
+    assert {"accuracy", "valid-answers"}.isdisjoint(gate.id for gate in result.gates)
+    assert ("4-bit" in result.summary) == result.training.checkpointing == four_bit
+
+    folder = Path(result.folder)
+    assert (folder / "lora_training.py").read_bytes() == (BUILT_IN / "trainer/lora_training.py").read_bytes()
+    subprocess.run([warm_python, folder / "train.py"], check=True)
+    smoked, kept = ((folder / name / "adapter_model.safetensors").read_bytes() for name in ("adapter", "trained"))
+    assert smoked == kept
+    again = subprocess.run([warm_python, folder / "train.py"], capture_output=True, text=True)
+    assert again.returncode and "holds an earlier result" in again.stderr
 
 
 def test_a_short_budget_cuts_the_steps_and_is_not_blamed_on_the_stack(smoke):
@@ -92,16 +97,17 @@ def test_cancel_stops_the_run(smoke):
         smoke("hang", cancel=cancel, on_event=lambda event: event.phase == "gradients" and cancel.set())
 
 
+def has_torch(process):
+    return any("libtorch" in area.path for area in process.memory_maps())
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_no_child_outlives_the_command(stop, training_python):
     command = [sys.executable, "-m", "rocm_doctor", "smoke", "--recipe", "gemma4-tiny", "--device", "cpu"]
     with subprocess.Popen([*command, "--python", training_python], stderr=subprocess.PIPE, text=True) as doctor:
         assert any("Importing" in line for line in doctor.stderr)
-        while not any(
-            "torch" in area.path for child in psutil.Process(doctor.pid).children() for area in child.memory_maps()
-        ):
+        while not (child := next(filter(has_torch, psutil.Process(doctor.pid).children(recursive=True)), None)):
             time.sleep(0.05)
-        (child,) = psutil.Process(doctor.pid).children()
         os.kill(doctor.pid, stop)
         doctor.wait()
     assert doctor.returncode == (130 if stop == signal.SIGINT else -stop)
@@ -113,7 +119,6 @@ def test_no_child_outlives_the_command(stop, training_python):
     pytest.fail("the training child is still running")
 
 
-def test_two_processes_train_together_under_torchrun(smoke, training_python):
-    here = machine(gpus=(), driver={"kfd": "missing"}, python={"executable": str(training_python)})
-    result = smoke(recipe="gemma4-tiny", ranks=2, diagnosis=diagnosis_of(here))
-    assert result.passed and "in 2 processes" in result.summary
+def test_two_processes_train_together_under_torchrun(smoke, quick_recipe):
+    result = smoke(recipe=quick_recipe(top='task = "text"'), ranks=2)
+    assert result.passed and "in 2 processes" in result.summary and result.training.batch == 4

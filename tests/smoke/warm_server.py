@@ -12,7 +12,7 @@ import traceback
 
 import bitsandbytes  # noqa: F401
 import faults
-from transformers import Gemma4ForConditionalGeneration  # noqa: F401
+from transformers import Gemma4ForConditionalGeneration, conversion_mapping  # noqa: F401
 
 
 def run_as_python(first, *rest):
@@ -62,6 +62,7 @@ with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as server:
     server.bind(sys.argv[1])
     server.listen()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    conversion_mapping.get_checkpoint_conversion_mapping("gemma4")  # It compiles a thousand patterns, once.
     gc.freeze()
     print("ready", flush=True)
     while True:
