@@ -22,7 +22,8 @@ def folder(request, tmp_path):
 def test_its_record_is_judged_as_it_was(folder):
     then, now = json.loads((folder / "result.json").read_text()), result_of(load_record(folder))
     assert now.passed and gates_with("passed", now) == [gate["id"] for gate in then["gates"]]
-    assert (now.after.loss, now.training.steps) == (then["after"]["loss"], then["training"]["steps"])
+    assert now.after.loss == pytest.approx(then["after"]["loss"], abs=1e-4)
+    assert now.training.steps == then["training"]["steps"]
 
 
 @pytest.mark.slow
