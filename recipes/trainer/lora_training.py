@@ -56,6 +56,9 @@ class OrderedTrainer(SFTTrainer):  # type: ignore[misc]
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
         return torch.utils.data.SequentialSampler(self.train_dataset)
 
+    def floating_point_ops(self, inputs: Any) -> int:
+        return 0  # A statistic, for which the trainer would walk the whole model at every step.
+
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         def share(done: int) -> float:
             """It rises, holds, and falls over the second half. A callback may change `max_steps` on the way."""
