@@ -58,7 +58,9 @@ def _trace_early(module: Any, args: Any, output: Any) -> None:
 
 
 def _call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if torch.compiler.is_compiling() or (job.looking and transforming()):
+    if torch.compiler.is_compiling():
+        return _plain_call(module, *args, **kwargs)
+    if job.looking and (job.instruments.tracing or not _Passes.inside) and transforming():  # Only these are read.
         return _plain_call(module, *args, **kwargs)
     job.calls += 1
     if _Passes.inside or own.busy or not job.looking:
