@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.errors import InputError, cannot_read
 from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.target import find_target
@@ -56,7 +56,7 @@ def _notebook_command(name: str, python: str, scratch: Path) -> list[str]:
         with open(name, "rb") as file:
             cells = read_cells(file.read(MOST_NOTEBOOK_BYTES + 1), name)
     except OSError as error:
-        raise InputError(_("Cannot read {path}: {error}").format(path=name, error=error.strerror)) from error
+        raise cannot_read(name, error) from error
     code = {number: cell.text for number, cell in enumerate(cells, 1) if cell.cell_type == "code"}
     places = {"lent": lend_ipython(python, scratch), "profiles": str(scratch / "ipython")}
     (listing := scratch / "cells.json").write_text(json.dumps({"notebook": name, "cells": code, **places}))

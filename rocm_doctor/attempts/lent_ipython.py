@@ -5,12 +5,12 @@ import os
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.versions import applying
 from rocm_doctor.system import process
 
 _QUESTION = """\
@@ -59,6 +59,5 @@ def _closure(version: str) -> list[metadata.Distribution]:
         supported = distribution.metadata.get_all("Requires-Python") or [""]
         if not SpecifierSet(supported[0]).contains(version, prereleases=True):
             return []
-        requirements = map(Requirement, distribution.requires or ())
-        wanted += [each.name for each in requirements if not each.marker or each.marker.evaluate(markers)]
+        wanted += [needed.name for needed in applying(distribution.requires or (), markers)]
     return list(found.values())

@@ -17,7 +17,7 @@ from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.action import Action, Moves, missing_folders
 from rocm_doctor.changes.journal import Journal, JournalStep
 from rocm_doctor.changes.store import Store
-from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.errors import DoctorError, stop_if_cancelled
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB
 from rocm_doctor.environment.distributions import RECORD_ENDINGS
@@ -37,10 +37,6 @@ from rocm_doctor.system.trees import (
     walk,
 )
 from rocm_doctor.system.user_files import put
-
-
-class NeedsAllowSystem(DoctorError):
-    pass
 
 
 class NoEffect(DoctorError):
@@ -130,8 +126,7 @@ class Transaction:
         self.begin()
         make_folder(self.folder / "kept")
         for number in range(journal.started, len(journal.steps)):
-            if self.cancel and self.cancel.is_set():
-                raise Cancelled(_("Cancelled."))
+            stop_if_cancelled(self.cancel)
             journal.started = number + 1
             journals.save(journal, self.folder)
             kind, path = journal.steps[number].kind, Path(journal.steps[number].path)

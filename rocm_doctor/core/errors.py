@@ -1,5 +1,9 @@
 """Errors that are meant for the user. Anything else is a bug in the doctor, and exits with 3."""
 
+import threading
+
+from rocm_doctor.core.i18n import _
+
 
 class DoctorError(Exception):
     """The job could not be done, or was refused. The message names the cause."""
@@ -17,3 +21,12 @@ class Cancelled(DoctorError):
     """The user stopped the work."""
 
     status = 130
+
+
+def stop_if_cancelled(cancel: threading.Event | None) -> None:
+    if cancel and cancel.is_set():
+        raise Cancelled(_("Cancelled."))
+
+
+def cannot_read(path: object, error: Exception) -> InputError:
+    return InputError(_("Cannot read {path}: {error}").format(path=path, error=getattr(error, "strerror", error)))

@@ -1,7 +1,7 @@
 """Version comparison that tolerates whatever a machine holds."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -94,3 +94,9 @@ def applies(needed: Requirement, markers: Mapping[str, str], extras: Iterable[st
         return not needed.marker or any(needed.marker.evaluate({**markers, "extra": extra}) for extra in ("", *extras))
     except (ValueError, KeyError):
         return False
+
+
+def applying(texts: Iterable[object], markers: Mapping[str, str], extras: Collection[str] = ()) -> list[Requirement]:
+    """Parse the requirements in a list, and keep those whose markers hold."""
+    stated = parsed(text for text in texts if isinstance(text, str))
+    return [needed for needed in stated if applies(needed, markers, extras)]

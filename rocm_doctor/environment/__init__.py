@@ -1,1 +1,1 @@
-"""The examined environment as one value, and the means to question it. Nothing here changes it."""
+"""The examined environment as one value, and the means to question it, its machine and its indexes without change."""

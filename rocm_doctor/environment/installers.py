@@ -13,12 +13,12 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 import msgspec
 from packaging.requirements import Requirement
 
-from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.errors import InputError, cannot_read
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.versions import requirement
 from rocm_doctor.environment.requirements_files import parse_requirements
 from rocm_doctor.environment.startup import GUARD_FILE
-from rocm_doctor.environment.variables import UV_CONSTRAINT
+from rocm_doctor.environment.variables import UV_CONSTRAINT, UV_INDEXES
 
 FETCH_SECONDS = 30
 # The keys of uv.toml that say where packages are and how to reach them. The others change what is resolved.
@@ -81,7 +81,7 @@ class InstallerSettings:
     def logins(self) -> list[str]:
         """List the URLs for which pip or uv has a login, each with that login in it."""
         env = self.variables
-        words = [env.get(name, "") for name in ("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")]
+        words = [env.get(name, "") for name in UV_INDEXES]
         words += [self.pip.get("index-url", ""), self.pip.get("extra-index-url", ""), self.uv.get("index-url", "")]
         words += [*self.uv.get("extra-index-url", ())]
         words += [f"{table.get('name', '_')}={table.get('url')}" for table in self.uv.get("index", ())]
@@ -156,7 +156,7 @@ def read_pip_conf(file: Path) -> configparser.RawConfigParser:
     try:
         parser.read(file, encoding="utf-8-sig")
     except (configparser.Error, UnicodeError) as error:
-        raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error)) from error
+        raise cannot_read(file, error) from error
     return parser
 
 
@@ -187,7 +187,7 @@ def _uv_table(file: Path) -> dict[str, Any] | None:
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         if file.name == "pyproject.toml":
             return None
-        raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error)) from error
+        raise cannot_read(file, error) from error
     return table.get("tool", {}).get("uv") if file.name == "pyproject.toml" else table
 
 

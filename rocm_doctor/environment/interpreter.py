@@ -63,11 +63,15 @@ def _site_folders(host: Host, prefix: str, version: str) -> list[str]:
     return list(dict.fromkeys(host.realpath(path) for pattern in patterns for path in host.glob(prefix, pattern)))
 
 
+def prefix_of(host: Host, executable: str) -> str:
+    """Find an interpreter's environment without running it. That of a venv is not where its link leads."""
+    venv = os.path.dirname(host.realpath(os.path.dirname(executable)))
+    return venv if host.exists(f"{venv}/pyvenv.cfg") else os.path.dirname(os.path.dirname(host.realpath(executable)))
+
+
 def _from_files(host: Host, path: str, given: str | None) -> Interpreter:
-    prefix = os.path.dirname(host.realpath(os.path.dirname(path)))
+    prefix = prefix_of(host, path)
     config = dict(re.findall(r"(?m)^([\w-]+) *= *(.*?)\s*$", host.read(f"{prefix}/pyvenv.cfg") or ""))
-    if not config:
-        prefix = os.path.dirname(os.path.dirname(host.realpath(path)))
     names = [os.path.basename(host.realpath(path)), *host.listdir(f"{prefix}/lib")]
     hints = [config.get("version"), config.get("version_info"), *(name.removeprefix("python") for name in names)]
     version = next((".".join(map(str, numbers(hint)[:3])) for hint in hints if len(numbers(hint)) > 1), "")

@@ -1,13 +1,14 @@
-"""The environment variables that matter to the stack. No others are recorded: they may hold secrets."""
+"""The environment variables that matter. Only those of the stack are recorded: others may hold secrets."""
 
 from collections.abc import Mapping
 from itertools import chain
 
-from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES
+from rocm_doctor.core.machine.case import ALLOCATOR_VARIABLES, HIPBLASLT_SWITCHES
 from rocm_doctor.core.machine.devices import MASKS, OVERRIDE
 
 Variables = Mapping[str, str | None]  # None unsets.
 UV_CONSTRAINT = "UV_CONSTRAINT"
+UV_INDEXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
 
 # Tutorials have users set these. Each group is unset together, since its members stand in for one another.
 TUNING = (
@@ -15,7 +16,7 @@ TUNING = (
     ("PYTORCH_TUNABLEOP_ENABLED",),
     ("TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL",),
     ("TORCH_ROCM_FA_PREFER_CK",),
-    ("TORCH_BLAS_PREFER_HIPBLASLT", "TORCH_BLAS_PREFER_CUBLASLT", "ROCBLAS_USE_HIPBLASLT"),
+    HIPBLASLT_SWITCHES,
     ("HSA_ENABLE_SDMA",),
     ("HSA_ENABLE_IPC_MODE_LEGACY",),
     ("GPU_MAX_HW_QUEUES",),

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_doctor.core.encodings import encoding_of
-from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.errors import InputError, cannot_read
 from rocm_doctor.core.files.kinds import kind_of
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB, size
@@ -90,8 +90,7 @@ def load_text(path: Path) -> SavedText:
         encoding = declared or encoding_of(data[:MOST_CODE_BYTES])
         text = data.decode(encoding, "surrogateescape")
     except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", error)
-        raise InputError(_("Cannot read {path}: {error}").format(path=path, error=reason)) from error
+        raise cannot_read(path, error) from error
     if "\0" in text:
         raise InputError(_("{path} is not UTF-8 text. Save it as UTF-8.").format(path=path))
     return SavedText(text, encoding, data)

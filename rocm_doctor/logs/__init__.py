@@ -1,1 +1,1 @@
-"""Explain a failure from its output: scanner → symptoms → causes. docs/explain.md describes the weighing."""
+"""Explain a failure from its output and its exit status: scanner → symptoms → causes → report."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from rocm_doctor.core.errors import Cancelled, InputError
+from rocm_doctor.core.errors import InputError, cannot_read, stop_if_cancelled
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import GIB, size
 from rocm_doctor.files.ipynb import MOST_NOTEBOOK_BYTES, read_cells
@@ -32,7 +32,7 @@ def open_log(path: Path) -> BinaryIO:
         _refuse_past_limit(os.stat(path).st_size, str(path))
         return path.open("rb")
     except OSError as error:
-        raise InputError(_("Cannot read {path}: {error}").format(path=path, error=error.strerror)) from error
+        raise cannot_read(path, error) from error
 
 
 def explain_stream(
@@ -51,8 +51,7 @@ def scan_stream(stream: BinaryIO, name: str, cancel: threading.Event | None = No
         raise InputError(_("{path} is compressed. Unpack it first.").format(path=name))
     scanner, count = Scanner(), 0
     while data:
-        if cancel and cancel.is_set():
-            raise Cancelled(_("Cancelled."))
+        stop_if_cancelled(cancel)
         _refuse_past_limit(count := count + len(data), name)
         scanner.feed(data)
         data = stream.read(BLOCK_BYTES)

@@ -1,1 +1,1 @@
-"""Diagnose a machine: probe it, judge it by the rules, and compare it with others."""
+"""Diagnose a machine: probe it, judge it by the rules, compare it with others, and report it."""

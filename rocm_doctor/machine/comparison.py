@@ -42,7 +42,7 @@ def _flatten(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 def _facts(diagnosis: Diagnosis) -> dict[str, Any]:
     case = diagnosis.case
     facts = msgspec.to_builtins(case.snapshot)
-    facts["packages"] = {name: package.version for name, package in sorted(case.packages.items())}
+    facts["packages"] = dict(sorted(case.versions.items()))
     if case.snapshot.live:
         trials = case.snapshot.live.trials
         facts["live"] = {" ".join(filter(None, (t.id or t.kind, t.subject, t.device))): t.result for t in trials}

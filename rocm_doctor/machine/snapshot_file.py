@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.errors import InputError, cannot_read
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import SCHEMA, Snapshot
 
@@ -42,7 +42,7 @@ def load_snapshot(path: Path) -> Snapshot:
             raise InputError(message.format(path=path, found=schema, known=SCHEMA))
         return msgspec.json.decode(text, type=Snapshot)
     except OSError as error:
-        raise InputError(_("Cannot read {path}: {error}").format(path=path, error=error.strerror)) from error
+        raise cannot_read(path, error) from error
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise InputError(
             _("{path} is damaged, or is not a snapshot: {error}").format(path=path, error=error)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,14 @@ class _Tensor(msgspec.Struct):
     shape: tuple[int, ...] = ()
 
 
+@contextlib.contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
+        raise InputError(_("Cannot read the model in {folder}: {error}").format(folder=folder, error=error)) from error
+
+
 def _tensor_sizes(file: Path) -> dict[str, int]:
     with file.open("rb") as stream:
         length = int.from_bytes(stream.read(8), "little")
@@ -44,12 +53,10 @@ def _tensor_sizes(file: Path) -> dict[str, int]:
 def measure(folder: Path) -> Model | None:
     """None when the weights are not in safetensors files."""
     config = _read_config(folder)
-    try:
+    with _reading(folder):
         # Some repositories hold the same weights twice, as model*.safetensors and in their maker's own layout.
         weights = sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("*.safetensors"))
         sizes = {name: count for file in weights for name, count in _tensor_sizes(file).items()}
-    except (OSError, ValueError, msgspec.MsgspecError) as error:
-        raise InputError(_("Cannot read the model in {folder}: {error}").format(folder=folder, error=error)) from error
     if not sizes:
         return None
     text = config.text_config or config
@@ -114,18 +121,14 @@ def _has_all_weights(folder: Path) -> bool:
 
 
 def _read_config(folder: Path) -> _Config:
-    try:
+    with _reading(folder):
         return msgspec.json.decode((folder / "config.json").read_text(encoding="utf-8-sig"), type=_Config)
-    except (OSError, ValueError, msgspec.MsgspecError) as error:
-        raise InputError(_("Cannot read the model in {folder}: {error}").format(folder=folder, error=error)) from error
 
 
 def read_architecture(folder: Path) -> Architecture:
-    try:
+    with _reading(folder):
         text = (folder / "config.json").read_text(encoding="utf-8-sig")
         return architecture_of(msgspec.json.decode(text, type=dict[str, Any]))
-    except (OSError, ValueError, msgspec.MsgspecError) as error:
-        raise InputError(_("Cannot read the model in {folder}: {error}").format(folder=folder, error=error)) from error
 
 
 def known_architecture(model: Model) -> Architecture | None:

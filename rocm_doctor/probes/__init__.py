@@ -1,4 +1,4 @@
-"""Probes read the machine through a Host and fill in a Snapshot. They judge nothing."""
+"""Probes read the machine through a Host, and make trials in its interpreter. They gather facts, and judge nothing."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone

@@ -12,6 +12,7 @@ from rocm_doctor.core.machine.owner import CONDA, Owner, Synced
 from rocm_doctor.core.machine.snapshot import Interpreter
 from rocm_doctor.core.machine.torch_family import NEED_TORCH, ROCM_SOURCE
 from rocm_doctor.core.redaction import hide_secrets
+from rocm_doctor.core.versions import applies
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.requirements_files import parse_requirements
 from rocm_doctor.projects.conda_specs import brings_conda_torch, from_conda
@@ -73,7 +74,7 @@ def _owner(host: Host, python: Interpreter, file: str, document: CondaFile) -> O
     source = min(urls, key=lambda url: not ROCM_SOURCE.search(url), default="")
     installs = {synced.name: synced for synced in _from_conda(document)}
     for wanted in (wanted for own in lists for _line, wanted in own.requirements):  # pip runs last, and wins.
-        if not wanted.marker or wanted.marker.evaluate(python.markers):
+        if applies(wanted, python.markers):
             origin = hide_secrets(wanted.url or source)
             installs[wanted.name] = Synced(wanted.name, specifier=str(wanted.specifier), source=origin)
     if any(synced.source == CONDA and brings_conda_torch(name) for name, synced in installs.items()):

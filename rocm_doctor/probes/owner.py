@@ -11,13 +11,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.owner import LOCKS, Owner, OwnerTool, Synced
 from rocm_doctor.core.machine.snapshot import Interpreter, Package
 from rocm_doctor.core.machine.torch_family import NEED_TORCH, ROCM_SOURCE, in_family, is_same_index
 from rocm_doctor.core.redaction import hide_secrets
-from rocm_doctor.core.versions import requirement, satisfies
+from rocm_doctor.core.versions import applying, satisfies
 from rocm_doctor.environment.host import Host
 
 PYPROJECT = "pyproject.toml"
@@ -159,18 +158,11 @@ def _requirements(document: dict[str, Any], markers: dict[str, str]) -> Iterator
     project, uv = document.get("project", {}), document.get("tool", {}).get("uv", {})
     groups = [*project.get("optional-dependencies", {}).values(), *document.get("dependency-groups", {}).values()]
     limits = [uv.get(f"{kind}-dependencies", ()) for kind in ("constraint", "override", "dev")]
-    overruled = {found.name for found in _parsed([*limits[1], *uv.get("exclude-dependencies", ())], markers)}
-    yield from ((found, found.name not in overruled) for found in _parsed(project.get("dependencies", ()), markers))
-    yield from ((found, False) for texts in (*groups, *limits) for found in _parsed(texts, markers))
+    overruled = {found.name for found in applying([*limits[1], *uv.get("exclude-dependencies", ())], markers)}
+    yield from ((found, found.name not in overruled) for found in applying(project.get("dependencies", ()), markers))
+    yield from ((found, False) for texts in (*groups, *limits) for found in applying(texts, markers))
     poetrys = document.get("tool", {}).get("poetry", {}).get("dependencies", {})  # In a syntax of its own.
-    yield from ((found, False) for found in _parsed(list(poetrys), markers))
-
-
-def _parsed(texts: Sequence[object], markers: dict[str, str]) -> Iterator[Requirement]:
-    for found in filter(None, (requirement(text) for text in texts if isinstance(text, str))):
-        if not found.marker or found.marker.evaluate(markers):
-            found.name = canonicalize_name(found.name)
-            yield found
+    yield from ((found, False) for found in applying(list(poetrys), markers))
 
 
 def _torch_source(document: dict[str, Any]) -> str:

@@ -27,8 +27,12 @@ def _gfx(text: str | None) -> str | None:
     return f"gfx{digits}" if digits else None
 
 
-def _scaled(digits: str | None, unit: int) -> int | None:
-    return int(digits) * unit if digits else None
+def _gpu(section: str, gfx: str, name: str, vram: str, unit: int) -> ToolGpu:
+    """Read a GPU from its section of the output, by an expression for each fact."""
+    amount = _first(vram, section)
+    return ToolGpu(
+        gfx=_gfx(_first(gfx, section)), name=_first(name, section), vram_bytes=int(amount) * unit if amount else None
+    )
 
 
 def _reading(gpus: list[ToolGpu], text: str, rocm: str | None = None) -> ToolReading:
@@ -64,11 +68,7 @@ def _as_text(output: str) -> str:
 def parse_rocminfo(output: str) -> ToolReading:
     text = strip_escapes(output)
     gpus = [
-        ToolGpu(
-            gfx=_gfx(_first(r"^[ \t]*Name:(.*)", agent)),
-            name=_first(r"Marketing Name:(.*)", agent),
-            vram_bytes=_scaled(_first(r"Segment:\s*GLOBAL.*\s*Size:\s*([0-9]{1,15})", agent), 1024),
-        )
+        _gpu(agent, r"^[ \t]*Name:(.*)", r"Marketing Name:(.*)", r"Segment:\s*GLOBAL.*\s*Size:\s*([0-9]{1,15})", 1024)
         for agent in re.split(r"(?m)^[ \t]*Agent [0-9]+", text)[1:]
         if _first(r"Device Type:(.*)", agent) == "GPU"
     ]
@@ -85,11 +85,7 @@ def parse_rocm_smi(output: str) -> ToolReading:
             by_gpu[index] = f"{by_gpu.get(index, '')}\n{line}"
         cards = list(by_gpu.values())
     gpus = [
-        ToolGpu(
-            gfx=_gfx(_first(r"GFX Version:(.*)", card)),
-            name=_first(r"Card Series:(.*)", card),
-            vram_bytes=_scaled(_first(r"\bVRAM Total Memory \(B\):\s*([0-9]{1,18})", card), 1),
-        )
+        _gpu(card, r"GFX Version:(.*)", r"Card Series:(.*)", r"\bVRAM Total Memory \(B\):\s*([0-9]{1,18})", 1)
         for card in cards
     ]
     return _reading(gpus, text)
@@ -98,10 +94,12 @@ def parse_rocm_smi(output: str) -> ToolReading:
 def parse_amd_smi(output: str) -> ToolReading:
     text = _as_text(output)
     gpus = [
-        ToolGpu(
-            gfx=_gfx(_first(r"TARGET_GRAPHICS_VERSION:(.*)", section)),
-            name=_first(r"MARKET_NAME:(.*)", section),
-            vram_bytes=_scaled(_first(r"^[ \t]*(?:VRAM_)?SIZE: ([0-9]{1,12}) MB", section), MIB),
+        _gpu(
+            section,
+            r"TARGET_GRAPHICS_VERSION:(.*)",
+            r"MARKET_NAME:(.*)",
+            r"^[ \t]*(?:VRAM_)?SIZE: ([0-9]{1,12}) MB",
+            MIB,
         )
         for section in re.split(r"(?mi)^GPU: [0-9]+", text)[1:]
     ]

@@ -9,10 +9,9 @@ from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.core.machine.torch_family import NEED_TORCH, ROCM_SOURCE
-from rocm_doctor.core.versions import applies, parsed
+from rocm_doctor.core.versions import applies, applying, parsed
 from rocm_doctor.environment.host import Host
-
-_INDEX_VARIABLES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+from rocm_doctor.environment.variables import UV_INDEXES
 
 
 def needs_torch(document: dict[str, Any], packages: Sequence[Package], markers: Mapping[str, str]) -> bool:
@@ -27,7 +26,7 @@ def needs_torch(document: dict[str, Any], packages: Sequence[Package], markers: 
     texts += [text for name in (groups if default == "all" else default) for text in groups.get(name, ())]
     if "dependencies" in project.get("dynamic", ()):
         texts += installed.get(canonicalize_name(project["name"]), ())
-    waiting = [needed for needed in parsed(text for text in texts if isinstance(text, str)) if applies(needed, markers)]
+    waiting = applying(texts, markers)
     seen = set()
     while waiting:
         needed = waiting.pop()
@@ -35,15 +34,13 @@ def needs_torch(document: dict[str, Any], packages: Sequence[Package], markers: 
             return True
         if needed not in seen:
             seen.add(needed)
-            waiting += [
-                more for more in parsed(installed.get(needed.name, ())) if applies(more, markers, needed.extras)
-            ]
+            waiting += applying(installed.get(needed.name, ()), markers, needed.extras)
     return False
 
 
 def configured_rocm_index(host: Host, folder: str) -> str:
     """A ROCm index that `uv run` is given outside pyproject.toml. Those under [pip] serve `uv pip` alone."""
-    urls = [re.sub(r"^[\w.-]+=", "", url) for name in _INDEX_VARIABLES for url in host.env.get(name, "").split()]
+    urls = [re.sub(r"^[\w.-]+=", "", url) for name in UV_INDEXES for url in host.env.get(name, "").split()]
     user = host.env.get("XDG_CONFIG_HOME") or f"{host.home}/.config"
     for file in (f"{folder}/uv.toml", f"{user}/uv/uv.toml", "/etc/uv/uv.toml"):
         settings = msgspec.toml.decode(host.read(file) or "", type=dict[str, Any])

@@ -16,6 +16,7 @@ from rocm_doctor.core.machine.torch_family import in_family
 from rocm_doctor.core.versions import applies
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.installers import read_installer_settings
+from rocm_doctor.environment.interpreter import prefix_of
 from rocm_doctor.environment.startup import GUARD_FILE, HOOK, cure_code, guard_constraints, read_startup
 
 
@@ -25,9 +26,7 @@ class _KernelSpec(msgspec.Struct):
 
 def _prefix(host: Host, executable: str, python: Interpreter) -> str:
     """The environment of an interpreter, spelled as the target's where it is the same."""
-    prefix = os.path.dirname(host.realpath(os.path.dirname(executable)))
-    if not host.exists(f"{prefix}/pyvenv.cfg"):
-        prefix = os.path.dirname(os.path.dirname(host.realpath(executable)))
+    prefix = prefix_of(host, executable)
     return python.prefix if prefix == host.realpath(python.prefix) else prefix
 
 

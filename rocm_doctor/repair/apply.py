@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from rocm_doctor.changes.transaction import NoEffect, Transaction
-from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.errors import Cancelled, DoctorError, stop_if_cancelled
 from rocm_doctor.core.findings import Finding, Report, SetVariable
 from rocm_doctor.core.i18n import _
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine
@@ -139,8 +139,7 @@ class Repair:
         self.uv.progress(_("Checking again"))
         diagnosis = diagnose(self.request, cancel=cancel)
         after = test.run(diagnosis.case, cancel) if test else {}
-        if cancel and cancel.is_set():
-            raise Cancelled(_("Cancelled."))
+        stop_if_cancelled(cancel)
         reason = test.failure(before, after, diagnosis) if test else None
         if reason := reason or reason_to_roll_back(plan, self.diagnosis.report, diagnosis.report):
             raise NoEffect(reason)

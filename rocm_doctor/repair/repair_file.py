@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_version
 
 from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.changes.store import Store
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import DoctorError, InputError, cannot_read
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Cure
@@ -66,7 +66,7 @@ def gather(case: Case) -> tuple[SavedRepair, list[str]]:
     if Store.of(environment).unfinished is not None:
         raise DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))
     journals = standing_journals(environment)
-    now = {name: package.version for name, package in case.packages.items()}
+    now = case.versions
     moves: dict[str, tuple[str | None, str | None]] = {}
     for change in (change for journal in journals for change in journal.changes):
         moves[change.name] = (moves.get(change.name, (change.old,))[0], change.new)
@@ -117,7 +117,7 @@ def load_repair(path: Path) -> SavedRepair:
             raise InputError(_("{path} was written by a newer rocm-doctor. Upgrade this one.").format(path=path))
         return msgspec.json.decode(text, type=SavedRepair)
     except OSError as error:
-        raise InputError(_("Cannot read {path}: {error}").format(path=path, error=error.strerror)) from error
+        raise cannot_read(path, error) from error
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         message = _("{path} is damaged, or was not written by `rocm-doctor history --export`: {error}")
         raise InputError(message.format(path=path, error=error)) from error
@@ -149,7 +149,7 @@ def require_same_image(saved: SavedRepair, case: Case) -> None:
 
 def changes_left(saved: SavedRepair, case: Case) -> tuple[PackageChange, ...]:
     """List the changes still to make. While any is left, those that only reinstalled count: files were at fault."""
-    now = {name: package.version for name, package in case.packages.items()}
+    now = case.versions
     changes = [PackageChange(name, now.get(name), new) for name, (_old, new) in saved.packages.items()]
     moving = [change for change in changes if not _same(change.old, change.new)]
     again = [c for c in changes if moving and c.new and c not in moving and _same(*saved.packages[c.name])]

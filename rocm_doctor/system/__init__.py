@@ -1,1 +1,1 @@
-"""Calls to the operating system: processes, folders, rights, and the files that the doctor writes."""
+"""Calls to the operating system: processes and their memory, our notebook's kernel, rights, folders and files."""

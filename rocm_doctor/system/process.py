@@ -12,8 +12,7 @@ from typing import Literal
 
 import msgspec
 
-from rocm_doctor.core.errors import Cancelled
-from rocm_doctor.core.i18n import _
+from rocm_doctor.core.errors import stop_if_cancelled
 from rocm_doctor.core.machine.snapshot import State
 
 KEPT_BYTES = 4 << 20
@@ -62,8 +61,7 @@ def run(
             selector.register(child.stdout, selectors.EVENT_READ, "stdout")
             selector.register(child.stderr, selectors.EVENT_READ, "stderr")
             while (selector.get_map() or child.poll() is None) and time.monotonic() < deadline:
-                if cancel and cancel.is_set():
-                    raise Cancelled(_("Cancelled."))
+                stop_if_cancelled(cancel)
                 if give_up():
                     break
                 exited = child.poll() is not None

@@ -1,1 +1,1 @@
-"""Load what the doctor knows: the compatibility tables, the tables for tutorials, and the recipes."""
+"""Load what the doctor knows: the compatibility tables, those of packages and trainer arguments, and the recipes."""

@@ -187,7 +187,7 @@ def _exact_version(wanted: Requirement) -> str:
 
 def _at_the_start(setup: Setup, case: Case) -> dict[str, str]:
     if setup.base == "machine":
-        present, torch = {name: package.version for name, package in case.packages.items()}, case.snapshot.torch
+        present, torch = case.versions, case.snapshot.torch
         if torch or setup.described:  # Another build stands in for the ROCm torch of the machine that it is meant for.
             present["torch"] = torch.version if torch and torch.backend == "rocm" else UNKNOWN_VERSION
         return present

@@ -4,7 +4,7 @@ from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.findings import Fix, Require
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.machine.case import HIPBLASLT_SWITCHES, Case
 from rocm_doctor.core.machine.snapshot import Trial
 from rocm_doctor.core.machine.torch_family import COMPANIONS
 from rocm_doctor.core.text import shell
@@ -132,11 +132,10 @@ def hipblaslt_fault(case: Case) -> Findings:
     Source: https://github.com/pytorch/pytorch/pull/174377
     """
     need_rocm_torch(case)
-    switches = ("TORCH_BLAS_PREFER_HIPBLASLT", "TORCH_BLAS_PREFER_CUBLASLT", "ROCBLAS_USE_HIPBLASLT")
-    forced = [name for name in switches if case.snapshot.env.get(name) == "1"]
+    forced = [name for name in HIPBLASLT_SWITCHES if case.snapshot.env.get(name) == "1"]
     rows = case.tables.gpus
     if failed := list(filter(_blames_hipblaslt, failures(case, *COMPUTE))):
-        off = dict.fromkeys([switches[0], *forced, switches[2]], "0")
+        off = dict.fromkeys([HIPBLASLT_SWITCHES[0], *forced, HIPBLASLT_SWITCHES[2]], "0")
         fix = set_variables(_("Use rocBLAS in its place."), **off, DISABLE_ADDMM_CUDA_LT="1")
         yield found("error", _("hipBLASLt fails on this GPU."), map(describe, failed[:3]), fix)
     elif forced and (

@@ -79,7 +79,7 @@ def _of_torch(case: Case, owner: Owner) -> Iterator[Loss]:
     if not (case.snapshot.torch and case.snapshot.torch.backend == "rocm" and "torch" in case.packages):
         return
     for name in ("torch", *COMPANIONS):
-        have = case.packages[name].version if name in case.packages else None
+        have = case.versions.get(name)
         coming = [synced for synced in owner.syncs(name) if have or not synced.optional]
         needed = have and f"{name}=={have}"
         if have and any(_keeps(synced, case.packages[name]) for synced in coming):
@@ -115,7 +115,7 @@ def _of_repairs(case: Case, owner: Owner) -> Iterator[Loss]:
     """Find what the doctor took out and a sync would put back, and what it added for its own sake."""
     latest = {change.name: change.new for change in owner.repaired}
     for name, old in ((change.name, change.old) for change in owner.repaired):
-        have = case.packages[name].version if name in case.packages else None
+        have = case.versions.get(name)
         if have != latest[name] or have == old or is_runtime(name) or (name in TRITONS and not case.dependents(name)):
             continue
         coming = [synced for synced in owner.syncs(name) if have or not synced.optional]

@@ -14,6 +14,7 @@ from rocm_doctor.core.tables import Build, KnownIssue, Tables
 from rocm_doctor.core.text import GIB, shell
 from rocm_doctor.core.versions import Numbers, applies, local_tag, name_of, numbers, parsed, satisfies, series
 
+HIPBLASLT_SWITCHES = ("TORCH_BLAS_PREFER_HIPBLASLT", "TORCH_BLAS_PREFER_CUBLASLT", "ROCBLAS_USE_HIPBLASLT")
 ALLOCATOR_VARIABLES = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _parsed_once = lru_cache(maxsize=1024)(parsed)  # Many rules ask for the same requirements.
 _OPTIONS_OF = {
@@ -174,6 +175,10 @@ class Case:
             return bool(satisfies(package.version, needed.specifier))
         unlimited = all(clause.operator in (">", ">=") for clause in needed.specifier)
         return unlimited and needed.name in map(name_of, self.goal.requirements)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return {name: package.version for name, package in self.packages.items()}
 
     def extension(self, name: str) -> Extension | None:
         return next((found for found in self.snapshot.extensions if found.name == name), None)

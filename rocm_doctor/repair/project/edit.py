@@ -10,7 +10,7 @@ from pathlib import Path
 import tomlkit
 from packaging.utils import canonicalize_version
 
-from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.errors import InputError, cannot_read
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.owner import Owner
@@ -158,7 +158,7 @@ def _read(file: Path) -> str:
     try:
         return os.fsdecode(file.read_bytes())
     except OSError as error:
-        raise InputError(_("Cannot read {path}: {error}").format(path=file, error=error.strerror)) from error
+        raise cannot_read(file, error) from error
 
 
 def _followers(case: Case, owner: Owner, lost: list[Loss]) -> dict[str, str]:
