@@ -27,7 +27,7 @@ class Distribution:
 
     @classmethod
     def of(cls, environment: Environment, package: Package) -> "Distribution":
-        """Code without a record stands for its own."""
+        """Make the distribution of an installed package. Code without a record stands for its own."""
         record = environment.own_spelling(package.location) / (package.info or package.module)
         return cls(package.name, package.version, record)
 
@@ -53,7 +53,7 @@ class Distribution:
 
     @cached_property
     def files(self) -> frozenset[str]:
-        """Absolute, as its installer listed them. Without a list, its top-level modules."""
+        """List the absolute paths that its installer recorded; without a record, those of its top-level modules."""
         site = self.record.parent
         listed = [row[0] for row in csv.reader(self.read("RECORD").splitlines()) if row]
         listed += [f"{self.record.name}/{line}" for line in self.read("installed-files.txt").splitlines()]
@@ -66,7 +66,7 @@ class Distribution:
 
     @cached_property
     def folders(self) -> frozenset[str]:
-        """Every folder above one of its files."""
+        """List every folder above one of its files."""
         parents = set(map(os.path.dirname, self.files))
         return frozenset(str(folder) for parent in parents for folder in Path(parent, "x").parents)
 
@@ -75,7 +75,7 @@ class Distribution:
 
     @property
     def module(self) -> str | None:
-        """What it is imported as, where that is plain: its one top-level module, or the one of its own name."""
+        """Name its module, where that is plain: its one top-level module, or the one of its own name."""
         site = self.record.parent
         inside = (Path(file).relative_to(site).parts for file in self.files if file.startswith(f"{site}/"))
         tops = {
@@ -86,7 +86,7 @@ class Distribution:
 
 
 def needs_of(installed: Mapping[str, list[Requirement]], markers: Mapping[str, str]) -> dict[str, list[Requirement]]:
-    """What each package requires here, counting the extras that other packages ask of it."""
+    """List what each package requires here, counting the extras that other packages ask of it."""
     needs = {name: [n for n in stated if applies(n, markers)] for name, stated in installed.items()}
     waiting = [needed for own in needs.values() for needed in own]
     while waiting:
@@ -100,7 +100,7 @@ def needs_of(installed: Mapping[str, list[Requirement]], markers: Mapping[str, s
 
 
 def owned_entries(leaving: Collection[Distribution], staying: Iterable[Distribution]) -> list[Path]:
-    """The fewest files and folders that make up these packages. A file that a staying package lists stays."""
+    """List the fewest files and folders that make up the leaving packages, less those that a staying one lists."""
     sites = {found.record.parent for found in leaving}
     neighbours = [found for found in staying if found.record.parent in sites]
     owned = set().union(*(found.files for found in leaving)).difference(*(found.files for found in neighbours))

@@ -29,13 +29,13 @@ LOCK_PATIENCE_SECONDS = 1
 
 @dataclass(frozen=True)
 class Environment:
-    """Its paths start at the real prefix, and follow no link below it: that is how installers record files."""
+    """The examined environment. As in installers' records, its paths start at the real prefix and follow no link."""
 
     python: Interpreter
 
     @classmethod
     def find(cls, given: str | os.PathLike[str] | None = None) -> "Environment":
-        """Asks the interpreter, whatever state its packages are in."""
+        """Find an environment by asking its interpreter, whatever state its packages are in."""
         return cls(probe_interpreter(Host(inherited_variables()), None if given is None else os.fspath(given)))
 
     def afresh(self) -> "Environment":
@@ -83,19 +83,19 @@ class Environment:
 
     @property
     def mark(self) -> Path:
-        """The file that is its identity while a change stands: it moves with it, and a re-created one lacks it."""
+        """Name the file that identifies the environment while a change stands. A re-created one lacks it."""
         shared = f"-{series(self.python.version)}" if self.python.kind == "system" else ""
         return self.data / f".rocm-doctor{shared}.json"
 
     @cached_property
     def created(self) -> float:
-        """It is no younger than this."""
+        """Return the time of the environment's oldest own file. It was made then or earlier."""
         oldest = [Path(self.python.executable), self.prefix / "pyvenv.cfg", *self.prefix.glob("conda-meta/*.json")]
         return min((path.lstat().st_mtime for path in oldest if os.path.lexists(path)), default=0)
 
     @property
     def variables(self) -> dict[str, str]:
-        """Those of a script that is started there from here."""
+        """Return the variables of a script that is started in the environment from here."""
         return with_variables(inherited_variables(), self.python.variables)
 
     @property
@@ -104,7 +104,7 @@ class Environment:
 
     @property
     def lacking_in_shell(self) -> dict[str, str | None]:
-        """The variables of our fixes that the calling shell does not have."""
+        """Return the variables of our fixes that the calling shell does not have."""
         names = self.startup.names
         return {name: value for name, value in self.python.variables.items() if name in names}
 
@@ -115,11 +115,11 @@ class Environment:
         return read_installer_settings(self.prefix, self.variables)
 
     def packages(self) -> tuple[Package, ...]:
-        """Every copy on the import path, as it is now."""
+        """List every copy of every package on the import path, as it is now."""
         return probe_packages(Host(self.variables), self.python)
 
     def records(self) -> list[Package]:
-        """Those of the copies that pip and uv know of."""
+        """List the copies of packages that pip and uv know of."""
         return [package for package in self.packages() if package.info]
 
     @property
@@ -140,7 +140,7 @@ def same_folder(one: str, other: str | None) -> bool:
 
 @contextlib.contextmanager
 def lock_folders(*folders: Path, patience: float = LOCK_PATIENCE_SECONDS) -> Iterator[None]:
-    """The folders themselves are locked, so it writes nothing, and holds for every user and every path to them."""
+    """Lock the folders themselves, which writes nothing, and holds for every user and every path to them."""
     deadline = time.monotonic() + patience
     with contextlib.ExitStack() as held:
         for folder in dict.fromkeys(os.path.realpath(folder) for folder in folders if folder.is_dir()):

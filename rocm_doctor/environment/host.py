@@ -20,7 +20,7 @@ MAX_LINKS = 40
 
 
 class Host:
-    """Paths are as the machine itself sees them. With `root`, links resolve inside it and nothing is run."""
+    """A machine, with paths as it sees them itself. With `root`, links resolve inside that, and nothing is run."""
 
     def __init__(self, env: Mapping[str, str], root: Path | None = None, cancel: threading.Event | None = None) -> None:
         self.cancel = cancel or threading.Event()
@@ -56,7 +56,7 @@ class Host:
         return path.replace("\0", "\ufffd") if self.root is None else self.root + self.realpath(path)
 
     def open(self, path: str) -> BinaryIO | None:
-        """Regular files only: reading a pipe or a device could block for ever."""
+        """Open a regular file. Reading a pipe or a device could block for ever."""
         try:
             local = self._local(path)
             return open(local, "rb") if stat.S_ISREG(os.stat(local).st_mode) else None
@@ -87,7 +87,7 @@ class Host:
             return []
 
     def glob(self, base: str, pattern: str) -> list[str]:
-        """Only `pattern` has wildcards."""
+        """List the paths under `base` that match `pattern`. Only the pattern has wildcards."""
         found = [base.rstrip("/")]
         for part in pattern.split("/"):
             found = [
@@ -107,13 +107,13 @@ class Host:
         return path or "."
 
     def access(self, path: str) -> Access:
-        """To read and write."""
+        """Say whether a path may be read and written."""
         if os.access(self._local(path), os.R_OK | os.W_OK):
             return "ok"
         return "denied" if self.exists(path) else "missing"
 
     def open_device(self, path: str) -> tuple[Access, str | None]:
-        """Really open it, in a thread, since a wedged driver may never answer."""
+        """Say whether a device really opens, and why not. A thread tries it: a wedged driver may never answer."""
         answers: list[tuple[Access, str | None]] = []
 
         def attempt() -> None:
@@ -140,7 +140,7 @@ class Host:
             return None
 
     def space(self, path: str) -> tuple[int, int] | None:
-        """Total and free bytes of the file system."""
+        """Return the total and free bytes of a path's file system."""
         try:
             usage = os.statvfs(self._local(path))
         except OSError:
@@ -159,7 +159,7 @@ class Host:
 
     @contextmanager
     def threads(self, count: int) -> Iterator[ThreadPoolExecutor]:
-        """A pool whose children are killed on an error or Ctrl-C, which does not reach their process groups."""
+        """Yield a pool whose children are killed on an error or Ctrl-C, which does not reach their process groups."""
         with ThreadPoolExecutor(count) as pool:
             try:
                 yield pool

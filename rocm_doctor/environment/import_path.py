@@ -24,7 +24,7 @@ UNKNOWN_VERSION = "unknown"
 
 
 def probe_packages(host: Host, python: Interpreter) -> tuple[Package, ...]:
-    """Of each name, the copy in effect comes first, and records without code last."""
+    """List every copy of every package. Of each name, the one in effect is first, and records without code are last."""
     path = _ImportPath(host, python)
     recorded = list(path.recorded())
     return tuple(path.in_order([*recorded, *path.unrecorded(recorded)]))
@@ -79,7 +79,7 @@ class _ImportPath:
         return replace(package, editable=True, module=module if source else "", source=source, state=state)
 
     def unrecorded(self, recorded: list[Package]) -> Iterator[Package]:
-        """Code that no record stands for: of the training stack, or of a package that is installed elsewhere."""
+        """Yield the code that no record stands for: of the training stack, or of a package installed elsewhere."""
         there = [package for package in recorded if package.is_there]
         names = {package.module: package.name for package in there} | {usual_module(name): name for name in STACK}
         claimed = {(self.real(package.folder), package.module) for package in there}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-import msgspec
+import tomli
 from packaging.requirements import Requirement
 
 from rocm_doctor.core.errors import InputError, cannot_read
@@ -43,7 +43,7 @@ class InstallerSettings:
         return [pin for _url, pin in _constraints_in(included, self)]
 
     def constraints(self) -> list[Requirement]:
-        """The user's own, for either installer. The guard's are not among them: a repair moves those."""
+        """List the user's own constraints, for either installer. The guard's are left out: a repair moves those."""
         in_files = (pin for _url, pin in _constraints_in(self._constraint_files(), self))
         return [*in_files, *filter(None, map(requirement, self.uv_constraints))]
 
@@ -97,7 +97,7 @@ class InstallerSettings:
 
 
 def _absolute(path: str | None) -> str:
-    """Our uv runs in a folder of its own, and does not expand ~."""
+    """Make a path absolute, since our uv runs in a folder of its own and does not expand ~."""
     return os.path.abspath(os.path.expanduser(path)) if path else ""
 
 
@@ -113,7 +113,7 @@ def read_installer_settings(prefix: Path, variables: Mapping[str, str]) -> Insta
 
 
 def is_on(value: str | None) -> bool:
-    """As pip and uv read a switch."""
+    """Whether a switch is on, as pip and uv read it."""
     return (value or "").lower() in ("1", "y", "yes", "t", "true", "on")
 
 
@@ -133,7 +133,7 @@ def _config_folders(variables: Mapping[str, str]) -> tuple[list[Path], Path]:
 
 
 def _pip_settings(prefix: Path, variables: Mapping[str, str]) -> dict[str, str]:
-    """What `pip install` would use, in pip's order of precedence."""
+    """Read the settings that `pip install` would use, in pip's order of precedence."""
     system, user = _config_folders(variables)
     named = variables.get("PIP_CONFIG_FILE", "")
     files = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
@@ -161,7 +161,7 @@ def read_pip_conf(file: Path) -> configparser.RawConfigParser:
 
 
 def _uv_settings(variables: Mapping[str, str]) -> dict[str, Any]:
-    """The project's file over the user's over the system's, and [pip] over the top level. Lists add up."""
+    """Read uv's settings: the project's over the user's over the system's, and [pip] over the rest. Lists add up."""
     system, user = _config_folders(variables)
     shared = [file for folder in (*system, Path("/etc")) if os.path.isfile(file := folder / "uv/uv.toml")]
     shared = [] if is_on(variables.get("UV_NO_SYSTEM_CONFIG")) else shared[:1]
@@ -181,10 +181,10 @@ def _uv_settings(variables: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _uv_table(file: Path) -> dict[str, Any] | None:
-    """None for a file that uv passes over. An empty table ends its search."""
+    """Read uv's table from a file, or None if uv passes over that file. An empty table ends its search."""
     try:
-        table = msgspec.toml.decode(file.read_text(encoding="utf-8-sig"), type=dict[str, Any])
-    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        table = tomli.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, tomli.TOMLDecodeError) as error:
         if file.name == "pyproject.toml":
             return None
         raise cannot_read(file, error) from error
@@ -198,7 +198,7 @@ def _nearest_uv_project() -> list[Path]:
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
-    """A relative path means one beside the file that names it."""
+    """Make the paths in a setting absolute. A relative one lies beside the file that names it."""
     if isinstance(value, list):
         return [_anchored(key, item, folder) for item in value]
     if isinstance(value, dict):

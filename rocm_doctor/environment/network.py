@@ -54,7 +54,7 @@ class Network:
         return response
 
     def client(self, url: str, logins: Sequence[str] = ()) -> "PyPIClient":
-        """A client with the proxy and trust of this URL's host. Without logins it does not look for any."""
+        """Make a client with the proxy and trust of a URL's host. Without logins it does not look for any."""
         from unearth.auth import MultiDomainBasicAuth
         from unearth.fetchers import PyPIClient
 

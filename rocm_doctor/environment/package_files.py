@@ -78,7 +78,7 @@ def has_recorded_hash(file: IO[bytes], algorithm: str, wanted: str) -> bool:
 
 
 def _is_as_listed(host: Host, folder: str, listed: Listed) -> bool:
-    """A large file is judged by its size."""
+    """Whether a file is as its RECORD says. A large one is judged by its size."""
     if not (file := host.open(f"{folder}/{listed.path}")):
         return False
     with file:
@@ -90,7 +90,7 @@ def _is_as_listed(host: Host, folder: str, listed: Listed) -> bool:
 
 
 def edited_files(package: Package) -> tuple[str, ...]:
-    """The files of an installed copy that are no longer what its installer wrote."""
+    """List the files of an installed copy that are no longer what its installer wrote."""
     host, edited = Host({}), []
     for listed in _code_in(_record(host, package)):
         with contextlib.suppress(OSError):
@@ -106,7 +106,7 @@ def edited_files(package: Package) -> tuple[str, ...]:
 
 
 def stated_version(host: Host, folder: str, module: str) -> tuple[str, str] | None:
-    """The version that a module's code states, and the file that states it."""
+    """Find the version that a module's code states, and the file that states it."""
     for path in (f"{module}/__init__.py", f"{module}/version.py", f"{module}/_version.py", f"{module}.py"):
         if stated := _VERSION.search(host.read(f"{folder}/{path}") or ""):
             return stated[1], path

@@ -20,7 +20,7 @@ _FIELD = re.compile(r"(?im)^(Name|Version|Requires-Dist):(.*(?:\n[ \t].*)*)")
 
 
 def _worth_recording(requirements: Iterable[str]) -> tuple[str, ...]:
-    """Extras would triple a snapshot. Those on torch stay: transformers states its floor in one."""
+    """Drop the requirements of extras, which would triple a snapshot, except on torch: transformers' floor is one."""
     return tuple(text for text in requirements if "extra ==" not in text or text.startswith(("torch", "amd-torch")))
 
 
@@ -44,7 +44,7 @@ def _read_header(host: Host, path: str) -> str:
 
 
 def _with_egg_requirements(host: Host, package: Package) -> Package:
-    """An egg keeps them in a file, and a format, of their own."""
+    """Add an egg's requirements, which it keeps in a file and a format of their own."""
     folder = f"{package.location}/{package.info}"
     if package.requires or not host.exists(f"{folder}/requires.txt"):
         return package
@@ -58,7 +58,7 @@ def _with_egg_requirements(host: Host, package: Package) -> Package:
 
 
 def read_records(host: Host, location: str, names: Iterable[str]) -> Iterator[Package]:
-    """The records among these entries of one folder."""
+    """Read the records among these entries of one folder."""
     for info in names:
         if info.startswith("~"):  # What an interrupted pip left behind; Python cannot import it.
             continue
@@ -78,7 +78,7 @@ class _Origin(msgspec.Struct):
 
 
 def editable_source(host: Host, package: Package) -> str | None:
-    """The project's folder, for a package that was installed with `-e`."""
+    """Find the project's folder of a package that was installed with `-e`."""
     try:
         origin = msgspec.json.decode(host.read(f"{package.path}/direct_url.json") or "{}", type=_Origin)
         return (unquote(urlsplit(origin.url).path) or "/") if origin.dir_info.get("editable") else None

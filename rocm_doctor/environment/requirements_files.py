@@ -18,7 +18,7 @@ _OPTIONS = {
 
 
 def parse_requirements(text: str) -> RequirementLines:
-    """The files that it includes are named among the options, and not read."""
+    """Parse the text of a requirements file. The files that it includes are named among the options, and not read."""
     import tempfile
 
     from pip_requirements_parser import RequirementsFile

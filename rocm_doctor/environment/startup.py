@@ -20,7 +20,7 @@ SETTINGS_LINE = re.compile(r"^(SETTINGS\b[^=\n]*= )(.*)$", re.MULTILINE)
 
 
 class ValueFix(msgspec.Struct, frozen=True):
-    """`new` holds while each variable of `found` is unset, or as it was found."""
+    """Variables that a fix sets. `new` holds while each variable of `found` is unset, or as it was found."""
 
     new: dict[str, str | None]
     found: dict[str, str | None]
@@ -48,7 +48,7 @@ class Startup(msgspec.Struct, frozen=True):
 
 
 def read_startup(site: Path) -> Startup:
-    """A hook that is absent, or no longer Python, does nothing."""
+    """Read the settings of an environment's hook. One that is absent, or no longer Python, has none."""
     file = site / HOOK / "__init__.py"
     try:
         line = SETTINGS_LINE.search(file.read_text(encoding="utf-8"))
@@ -61,13 +61,13 @@ def read_startup(site: Path) -> Startup:
 
 
 def cure_code() -> dict[str, str]:
-    """The text of each file that a hook needs for its cures."""
+    """Read the text of each file that a hook needs for its cures."""
     folder = Path(__file__).parents[1] / "in_target"
     return {name: (folder / name).read_text(encoding="utf-8") for name in ("cure_patches.py", "wrapping.py")}
 
 
 def inherited_variables() -> dict[str, str]:
-    """Our variables, as the next Python of the user's gets them before its hook runs.
+    """Return our variables, as the next Python of the user's gets them before its hook runs.
 
     A kernel that is still open passes on what a hook did at its start, even if that hook has since been changed or
     taken away. A variable that a cell has set since is left as it is.

@@ -31,7 +31,7 @@ _IMAGE_PREFIXES = (
 
 
 def find_target(host: Host, given: str | None) -> tuple[str, str]:
-    """The interpreter's path, with links left alone since a venv is one, and a key of ORIGINS."""
+    """Return the interpreter's path, with links left alone since a venv is one, and a key of ORIGINS."""
     if given is not None:
         return _named(host, given), "--python"
     if kernel := _kernel_interpreter(host):
@@ -46,7 +46,7 @@ def find_target(host: Host, given: str | None) -> tuple[str, str]:
 
 
 def image_candidates(host: Host, given: str | None) -> list[str]:
-    """Where images usually keep their interpreter, likeliest first."""
+    """List the interpreters in the places where images usually keep them, likeliest first."""
     if given is not None:
         outside = os.path.abspath(given)
         inside = outside.removeprefix(host.root) if host.root and outside.startswith(host.root + "/") else given
@@ -79,7 +79,7 @@ def _named(host: Host, given: str) -> str:
 
 
 def _kernel_interpreter(host: Host) -> str | None:
-    """That of the nearest ancestor that is a Jupyter kernel, this process included."""
+    """Find the interpreter of the nearest ancestor that is a Jupyter kernel, this process included."""
     import psutil
 
     own, told = psutil.Process(), extension_kernel()

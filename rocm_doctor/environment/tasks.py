@@ -70,7 +70,7 @@ class Listener:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[dict[str, str]]:
-        """Gives the variables by which a child, and all that it starts, find the channel."""
+        """Open the channel, and yield the variables by which a child, and all that it starts, find it."""
         self.folder.mkdir()
         (self.folder / INTACT).touch()
         held = os.open(self.folder, os.O_RDONLY)
@@ -125,7 +125,7 @@ class TaskRunner:
     def run(
         self, task: Task, on_event: Callable[[TaskEvent], None], overdue: Callable[[], bool] = lambda: False
     ) -> process.Outcome:
-        """All that the task prints is in the outcome's `stderr`. Once it is `overdue`, it ends as by its timeout."""
+        """Run a task, with all that it prints in the outcome's `stderr`. Once `overdue`, it ends as by its timeout."""
 
         def give_up() -> bool:
             listener.poll()
@@ -143,7 +143,7 @@ class TaskRunner:
 
 
 def copy_code(scratch: Path) -> None:
-    """From a copy, the child sees nothing else of the doctor, and writes no bytecode into it."""
+    """Copy the code that a child runs, so that it sees nothing else of the doctor and writes no bytecode into it."""
     for package in ("in_target", "recipes/trainer"):
         source = Path(__file__).parents[1] / package
         shutil.copytree(source, scratch / COPY / package, ignore=shutil.ignore_patterns("__pycache__"))

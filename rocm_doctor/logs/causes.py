@@ -103,7 +103,7 @@ def explain_scan(
     kernel_log: str = "",
     trials: TrialVerdicts | None = None,
 ) -> Explanation:
-    """`observed` is what `run` saw for itself."""
+    """Name the causes of a scanned log. `observed` is what `run` saw for itself."""
     case, report = diagnosis or (None, None)
     crashes = crashes_in(scan.excerpt)
     crash = last_crash(crashes)
@@ -154,7 +154,7 @@ def _last_resort(
 
 
 def _symptoms(scan: Scan, crashes: Sequence[Crash], case: Case | None) -> Iterator[Symptom]:
-    """A signature that knows a missing name by itself is preferred to reasoning about it."""
+    """Yield a scan's symptoms. A signature that knows a missing name is preferred to reasoning about that name."""
     raised = {link.line.number: link for crash in crashes for link in crash.chain}
     seen = [hit.signature for hit in scan.hits]
     hits = list(scan.hits)

@@ -30,12 +30,12 @@ _SOURCE = re.compile(
 
 
 def clean(line: str) -> str:
-    """The line as its program wrote it, indentation included."""
+    """Return a line as its program wrote it, indentation included."""
     line = line[:LONGEST_LINE].lstrip("\ufeff\ufffd")
     prefix = _PREFIX.match(line)
     return line[prefix.end() if prefix else 0 :].rstrip()
 
 
 def is_source(line: str) -> bool:
-    """Tracebacks quote code, and that code holds the words of errors that did not happen."""
+    """Whether a line is quoted code, which holds the words of errors that did not happen."""
     return bool(_SOURCE.match(line))

@@ -16,7 +16,7 @@ REFUSED = "guard-refused"
 
 
 def with_guard_refusals(symptoms: Sequence[Symptom], case: Case | None) -> list[Symptom]:
-    """A line that could be anyone's constraint is settled by this machine's guard."""
+    """Decide by this machine's guard whether a line that could be anyone's constraint is the guard's refusal."""
     settled = [_settled(symptom, case) if REFUSED in symptom.causes else symptom for symptom in symptoms]
     if any(symptom.causes.get(REFUSED, 0) >= CONCLUSIVE for symptom in settled):
         return [symptom for symptom in settled if "wheel-not-on-index" not in symptom.causes]

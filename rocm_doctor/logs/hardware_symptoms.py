@@ -31,7 +31,7 @@ def from_hardware(lines: Sequence[LogLine], tables: Tables) -> Iterator[Symptom]
 
 
 def _gpu_named(text: str) -> str:
-    """Lists of targets, and the names of kernel files, say nothing of the GPUs that are there."""
+    """Return the one GPU that a line names. Lists of targets and names of kernel files name none."""
     named = set(re.findall(r"(?<![\w/-])gfx[0-9]{2,3}[0-9a-f]\b(?![./-]\w)", text)) if "gfx" in text else set()
     return named.pop() if len(named) == 1 else ""
 
@@ -57,7 +57,7 @@ def _rocminfo_without_gpu(lines: Sequence[LogLine]) -> Iterator[Symptom]:
 
 
 def _memory_pools(lines: Sequence[LogLine]) -> Iterator[Symptom]:
-    """The driver's count of VRAM against the largest pool that rocminfo shows for anything."""
+    """Compare the driver's count of VRAM with the largest pool that rocminfo shows for anything."""
     text = "\n".join(line.text for line in lines)
     vram = re.search(r"(?:mem_info_vram_total|VRAM Total Memory \(B\)):?\s+(\d{9,13})\b", text)
     pools = {

@@ -30,7 +30,7 @@ _ADDRESS = re.compile(
 
 
 def _excerpt(scan: Scan, explanation: Explanation) -> list[str]:
-    """The crash, or else the surroundings of the first cause's line. The rest of a log may hold the user's data."""
+    """Quote the crash, or else the surroundings of the first cause's line. The rest may hold the user's data."""
     crash, numbers = last_crash(crashes_in(scan.excerpt)), {line.text.strip(): line.number for line in scan.excerpt}
     shown = [*(cause.line for cause in explanation.faults), *(explanation.failure.lines if explanation.failure else ())]
     at = next((numbers[text] for text in shown if text in numbers), max(numbers.values(), default=0))

@@ -24,7 +24,7 @@ def vocabulary() -> Vocabulary:
 
 
 def hinted(said: str, around: str) -> dict[str, int]:
-    """Each cause with the weight of its heaviest hint."""
+    """Return each cause that an error's words hint at, with the weight of its heaviest hint."""
 
     @cache
     def has(kind: str, text: str) -> bool:

@@ -60,14 +60,14 @@ def _losses(owner: str, name: str) -> Iterator[Loss]:
 
 
 def _asker(raised: Raised | None) -> str | None:
-    """Empty for the user's code, and None where the log has no frames."""
+    """Name the package that asked: empty for the user's code, and None where the log has no frames."""
     frames = raised.frames[::-1] if raised else ()
     asking = (f for f in frames if f.in_script or (f.package and not _RELAYS.fullmatch(f.function)))
     return next((frame.package for frame in asking), None)
 
 
 def read_mismatch(symptom: Symptom, groups: dict[str, str], raised: Raised | None, case: Case | None) -> Symptom | None:
-    """None when the line is about no package."""
+    """Work out which two packages disagree in a line. One that is about no package gives None."""
     module, name, text = groups.get("module", ""), groups.get("name", ""), symptom.line.text
     owner = module or groups.get("type") or f"{groups.get('callee')}()"
     if _PLAIN_TYPES.fullmatch(groups.get("type", "")):
@@ -105,19 +105,19 @@ def read_mismatch(symptom: Symptom, groups: dict[str, str], raised: Raised | Non
 
 
 def _called_package(owner: str, raised: Raised | None) -> str:
-    """As the quoted line of code spells it: `bnb.optim.AdamW8bit(`."""
+    """Name the package that was called, as the quoted line of code spells it: `bnb.optim.AdamW8bit(`."""
     source = raised.frames[-1].source if raised and raised.frames else ""
     found = re.search(rf"\b(\w+)\.(\w+\.)*{re.escape(re.split(r'[.(]', owner)[0])}\(", source)
     return _ALIASES.get(found[1], found[1] * (found[1] in (*_OWNERS, *_NATIVE))) if found else ""
 
 
 def _is_installed(provider: str, text: str, imported: bool) -> bool:
-    """As against a module of the user's own, or a slip of the pen in the name of one of torch's functions."""
+    """Whether the provider is a package, and not the user's own module or a misspelt function of torch's."""
     return provider in _OWNERS or provider in _removed() or (imported and ("-packages" in text or provider in _NATIVE))
 
 
 def _either_side(provider: str, library_asks: bool, to_come: bool) -> dict[str, int]:
-    """`to_come`: the table would know if the name had been removed."""
+    """Weigh which package is behind. `to_come` says that the table would know if the name had been removed."""
     too_old = TOO_OLD.get(canonicalize_name(provider), "package-too-old")
     if to_come:
         return {too_old: 70, "package-conflict": 56} if library_asks else {too_old: 68, "user-code": 48}
@@ -156,7 +156,7 @@ def _named(package: str | None, case: Case | None) -> str:
 
 
 def _breaks_floor(case: Case | None, asker: str, provider: str) -> bool:
-    """By what the asking package itself says that it needs."""
+    """Whether the provider is older than the asking package itself says that it needs."""
     if not case or provider not in case.packages:
         return False
     needed, version = case.dependents(provider).get(canonicalize_name(asker)), case.packages[provider].version

@@ -42,7 +42,7 @@ class Pattern:
 
     @cached_property
     def unanchored(self) -> re.Pattern[str]:
-        """For lines that still have their prefix."""
+        """Compile the expression for lines that still have their prefix."""
         return re.compile(self.text.removeprefix("^"), re.IGNORECASE)
 
 

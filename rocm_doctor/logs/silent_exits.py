@@ -14,13 +14,13 @@ LOW_MEMORY = 0.1  # earlyoom and systemd-oomd act at about this share, and the k
 
 
 def fatal_signal(returncode: int) -> signal.Signals | None:
-    """A shell in between reports its child's signal as 128 and the number."""
+    """Return the signal that ended a command. A shell in between reports it as 128 and the number."""
     number = -returncode if returncode < 0 else returncode - 128
     return next((known for known in signal.Signals if known == number), None)
 
 
 def shell_wording(returncode: int) -> bytes:
-    """What a shell prints for a crash, which the signatures know."""
+    """Return what a shell prints for a crash, which the signatures know."""
     crash = fatal_signal(returncode)
     return {signal.SIGSEGV: b"Segmentation fault\n", signal.SIGBUS: b"Bus error\n"}.get(crash, b"") if crash else b""
 

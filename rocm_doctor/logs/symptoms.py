@@ -72,7 +72,7 @@ def named_repair(cause: str, symptom: Symptom) -> str | None:
 
 
 def _read_memory(symptom: Symptom, groups: dict[str, str]) -> Symptom:
-    """torch's out-of-memory error has enough numbers to tell whose memory it was."""
+    """Tell whose memory it was from the numbers of torch's out-of-memory error."""
 
     def amount(*expressions: str) -> float | None:
         found = next(filter(None, (re.search(text.format(_AMOUNT), symptom.line.text) for text in expressions)), None)
@@ -111,7 +111,7 @@ def _read_argument(symptom: Symptom, groups: dict[str, str]) -> Symptom:
 
 
 def _read_requirement(symptom: Symptom, groups: dict[str, str]) -> Symptom:
-    """Below its floor a package is too old. Above its ceiling, the package that asks for it is."""
+    """Tell which side is too old: below its floor the package, and above its ceiling the one that asks."""
     try:
         wanted = SpecifierSet(groups["wanted"].replace(" ", ""))
     except InvalidSpecifier:

@@ -47,7 +47,7 @@ class StackFrame(NamedTuple):
 
     @property
     def package(self) -> str:
-        """The name under which it is imported; empty for the user's code and Python's own."""
+        """Return the import name of the frame's package; empty for the user's code and Python's own."""
         found = _INSTALLED.findall(self.path) or _CLONED.findall(self.path)
         return str(found[-1]) if found else ""
 
@@ -74,12 +74,12 @@ class Raised(NamedTuple):
 
     @property
     def is_slip(self) -> bool:
-        """An ordinary mistake in the user's own code or data."""
+        """Whether this is an ordinary mistake in the user's own code or data."""
         return self.type in _BAD_DATA or (self.type in _SLIPS and self.in_script)
 
     @property
     def callers(self) -> list[str]:
-        """The packages that it passed through, from the one that raised it. The user's code is the empty name."""
+        """List the packages that it passed through, from the one that raised it. The user's code is the empty name."""
         return list(dict.fromkeys(frame.package for frame in self.frames[::-1] if frame.package or frame.in_script))
 
 
@@ -117,7 +117,7 @@ def _with_following(lines: Sequence[LogLine]) -> Iterable[tuple[LogLine, str]]:
 
 
 def frames_in(lines: Sequence[LogLine]) -> list[StackFrame]:
-    """In the order of the log, whichever traceback or dump of a stack they belong to."""
+    """List the frames in the order of the log, whichever traceback or dump of a stack they belong to."""
     return [frame for line, following in _with_following(lines) if (frame := _frame(line.text, following))]
 
 
@@ -127,7 +127,7 @@ def _exception(text: str, *, under_frames: bool, first: bool) -> re.Match[str] |
 
 
 def crashes_in(lines: Sequence[LogLine]) -> list[Crash]:
-    """An exception that was being handled is no root: only `raise … from …` carries the cause along."""
+    """List a log's crashes. An exception that was being handled is no root: only `raise … from …` carries a cause."""
     crashes: list[Crash] = []
     frames: list[StackFrame] = []
     start, link, margin = 0, "", ""
@@ -154,7 +154,7 @@ def crashes_in(lines: Sequence[LogLine]) -> list[Crash]:
 
 
 def whole_message(raised: Raised, lines: Sequence[LogLine]) -> str:
-    """With the lines after it, since messages have several, and terminals and web pages break long ones."""
+    """Join an exception's message with the lines after it: it may have several, and terminals break long ones."""
     return " ".join(line.text.strip() for line in lines if 0 <= line.number - raised.line.number < MESSAGE_LINES)
 
 

@@ -56,7 +56,7 @@ def origins() -> dict[str, Origin]:
 
 
 def locate(lines: Sequence[LogLine], crash: Crash | None, hint: Symptom | None) -> tuple[FailurePlace, Origin] | None:
-    """None when nothing in the log looks like an error."""
+    """Find where a log went wrong, or None if nothing in it looks like an error."""
     before = [line for line in lines if not crash or 0 < crash.start - line.number < LEAD_UP_LINES]
     alarms = [line.text.strip() for line in before if _ALARM.search(line.text) and not line.text.startswith("  ")]
     alarms += [hint.line.text.strip()] if hint and not crash else []
@@ -87,7 +87,7 @@ def locate(lines: Sequence[LogLine], crash: Crash | None, hint: Symptom | None) 
 
 
 def _last_words(lines: Sequence[LogLine], symptoms: Sequence[Symptom]) -> dict[LogLine, str]:
-    """The last lines with their messages, last first, but for tracebacks, warnings and what the job outlived."""
+    """Return the last lines with their messages, last first, but for tracebacks, warnings and what the job outlived."""
     harmless = [symptom for symptom in symptoms if symptom.remark or "harmless-warning" in symptom.causes]
     known = {symptom.line.number + after for symptom in harmless for after in (0, 1)}  # A warning may go on.
     said: dict[LogLine, str] = {}
@@ -103,12 +103,12 @@ def _last_words(lines: Sequence[LogLine], symptoms: Sequence[Symptom]) -> dict[L
 
 
 def unheeded_alarm(lines: Sequence[LogLine], symptoms: Sequence[Symptom]) -> LogLine | None:
-    """An error of native code, with no traceback, on which a log ends."""
+    """Find an error of native code, with no traceback, on which a log ends."""
     return next((line for line in _last_words(lines, symptoms) if _ALARM.search(line.text)), None)
 
 
 def from_words(lines: Sequence[LogLine], crash: Crash | None, symptoms: Sequence[Symptom]) -> Symptom | None:
-    """What the vocabulary of the error points to. Of several lines, the most telling one counts."""
+    """Guess causes from the vocabulary of the error. Of several lines, the most telling one counts."""
     said = {} if crash and not crash.of_a_launcher else _last_words(lines, symptoms)
     if crash:
         said[crash.root.line] = whole_message(crash.root, lines)
@@ -126,7 +126,7 @@ def suspects(line: LogLine, origin: Origin) -> Symptom:
 
 
 def from_exception(raised: Raised) -> Symptom | None:
-    """The errors that their type and their place explain well enough."""
+    """Make the symptom of an error that its type and its place explain well enough."""
     if raised.type == "NameError" and not raised.in_script:
         message = _("A library uses a name that it could not import: something that it needs is missing or too old.")
         causes = {"package-conflict": 52, "package-missing": 50, "package-too-old": 49, "torch-too-old": 48}

@@ -72,7 +72,7 @@ def accounts_for(symptom: Symptom, crash: Crash) -> bool:
 
 
 def ranked(symptoms: Sequence[Symptom], crash: Crash | None, witnesses: Witnesses) -> list[Suspect]:
-    """Likeliest first."""
+    """List the suspects that the symptoms raise, likeliest first."""
     ruled_out = {cause for symptom in symptoms for cause in symptom.rules_out}
     best: dict[str, Suspect] = {}
     for suspect in sorted(_raised(symptoms, crash), key=lambda suspect: -suspect.weight):
@@ -109,7 +109,7 @@ def _raised(symptoms: Sequence[Symptom], crash: Crash | None) -> Iterator[Suspec
 
 
 def _hear_other_lines(suspect: Suspect, symptoms: Sequence[Symptom], kernel: Sequence[Symptom]) -> None:
-    """The strongest of each source counts, not their sum: one fact shows in many lines."""
+    """Add what other lines say of a suspect. Only the strongest of each source counts: one fact shows in many lines."""
     in_log = [(symptom.favours.get(suspect.id, 0), symptom) for symptom in symptoms]
     in_kernel = [(max(c.causes.get(suspect.id, 0) - KERNEL_DISCOUNT, c.favours.get(suspect.id, 0)), c) for c in kernel]
     for said in filter(None, (in_log, in_kernel)):

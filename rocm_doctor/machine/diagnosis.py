@@ -1,5 +1,6 @@
 """The whole of `check`: probes, snapshot, rules, report."""
 
+import importlib
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,13 +17,10 @@ from rocm_doctor.core.machine.snapshot import Snapshot
 from rocm_doctor.core.models.goal import GoalOfFiles
 from rocm_doctor.environment.host import Host
 from rocm_doctor.environment.startup import inherited_variables
-from rocm_doctor.machine.judging import judge
 from rocm_doctor.machine.snapshot_file import load_snapshot
 from rocm_doctor.models.goals import job_goal, judged_goal, load_goal
 from rocm_doctor.models.hub_caches import cached_config
 from rocm_doctor.probes import take_snapshot
-from rocm_doctor.rules.machine.issue_matching import matches
-from rocm_doctor.rules.machine.live_rules import wanted_precision
 from rocm_doctor.tables.matrix import load_tables
 
 
@@ -46,26 +44,37 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Diagnosis(NamedTuple):
-    """Both parts hold real paths; they are redacted when they are shown or saved."""
+    """A case and its report. Both hold real paths; they are redacted when they are shown or saved."""
 
     case: Case
     report: Report
 
     def about(self, snapshot: Snapshot, ignore: Sequence[str] = ()) -> "Diagnosis":
-        """The same question, asked of newer facts."""
-        case = Case(snapshot, self.case.tables, self.case.goal)
-        return Diagnosis(case, judge(case, ignore))
+        """Judge newer facts against the same tables and goal."""
+        return _judged(Case(snapshot, self.case.tables, self.case.goal), ignore)
+
+
+def _judged(case: Case, ignore: Sequence[str]) -> Diagnosis:
+    from rocm_doctor.machine.judging import judge
+
+    return Diagnosis(case, judge(case, ignore))
+
+
+def _load_rules(request: Request) -> None:
+    """Load the rules and their tables. That takes as long as the interpreter takes to answer, so it is done then."""
+    importlib.import_module("rocm_doctor.machine.judging")
+    load_tables(request.tables)
 
 
 def examine(request: Request, cancel: threading.Event | None = None) -> Case:
-    """The static facts."""
+    """Gather the static facts, from the machine or from a snapshot."""
     if request.snapshot_file:
         request.refuse_other_machine()
         snapshot = load_snapshot(request.snapshot_file)
     else:
         host = Host(inherited_variables(), request.root, cancel)
         gpus = declared_gpus(request.gpus, load_tables(request.tables)) if request.gpus else ()
-        snapshot = take_snapshot(host, request.python, gpus, meanwhile=lambda: load_tables(request.tables))
+        snapshot = take_snapshot(host, request.python, gpus, meanwhile=lambda: _load_rules(request))
         if snapshot.owner:
             from rocm_doctor.machine.standing_repairs import with_standing_repairs
 
@@ -87,16 +96,18 @@ def diagnose(
     on_static: Callable[[Diagnosis], None] | None = None,
     cancel: threading.Event | None = None,
 ) -> Diagnosis:
-    """`on_static` gets the static result while the slow live probes are still to come."""
+    """Examine a machine and judge it. `on_static` gets the static result while the live probes are still to come."""
     case = examine(request, cancel)
     if not (request.static or request.snapshot_file or request.root):
         from rocm_doctor.probes.live import with_live_probes
+        from rocm_doctor.rules.machine.issue_matching import matches
+        from rocm_doctor.rules.machine.live_rules import wanted_precision
 
         if on_static:
-            on_static(Diagnosis(case, judge(case, request.ignore)))
+            on_static(_judged(case, request.ignore))
         model = judged_goal(case.goal, case.tables).architecture or load_goal(None, None, case.tables).architecture
         assert model
         host, doubts = Host(inherited_variables(), cancel=cancel), [match.issue for match in matches(case)]
         snapshot = with_live_probes(host, case.snapshot, model, doubts, wanted_precision(case))
         case = Case(snapshot, case.tables, case.goal)
-    return Diagnosis(case, judge(case, request.ignore))
+    return _judged(case, request.ignore)

@@ -72,7 +72,7 @@ def snapshot_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def _facts(case: Case) -> dict[str, str | None]:
-    """What machines that were set up alike have in common. Addresses, paths and free space are not among it."""
+    """Pick the facts that machines set up alike have in common. Addresses, paths and free space are not among them."""
     snapshot, torch = case.snapshot, case.snapshot.torch
     gpus = Counter(gpu.gfx or gpu.name for gpu in case.gpus)
     return {
@@ -90,7 +90,7 @@ def _facts(case: Case) -> dict[str, str | None]:
 
 
 def _groups(pairs: Iterable[tuple[str, str | None]]) -> tuple[Group, ...]:
-    """Of machines and their values, the largest first."""
+    """Group machines by their values, the largest group first."""
     holders: dict[str | None, dict[str, None]] = {}
     for label, value in pairs:
         holders.setdefault(value, {})[label] = None
@@ -119,14 +119,14 @@ def _findings(diagnoses: Mapping[str, Diagnosis]) -> list[FleetFinding]:
 
 
 def _labels(cases: Mapping[Path, Case]) -> dict[Path, str]:
-    """The file's path tells apart those that share a label."""
+    """Label each snapshot. The file's path tells apart those that share a label."""
     short = {file: case.snapshot.label or file.stem for file, case in cases.items()}
     counts = Counter(short.values())
     return {file: label if counts[label] == 1 else f"{label} ({file})" for file, label in short.items()}
 
 
 def check_fleet(request: Request, paths: Sequence[Path], reference: Path | None = None) -> Fleet:
-    """A file that cannot be read is named in the report, and does not stop it."""
+    """Judge and compare many snapshots. A file that cannot be read is named in the report, and does not stop it."""
     request.refuse_other_machine()
     by_file, unreadable, first = dict[Path, Case](), [], None
     for file in snapshot_files(paths):

@@ -33,7 +33,7 @@ def in_report_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def judge(case: Case, ignore: Collection[str] = (), rules: Sequence[Rule[Case]] = RULES) -> Report:
-    """An ignored error is not reported, but still hides the rules that depend on it."""
+    """Judge a case by the rules. An ignored error is left out, but still hides the rules that depend on it."""
     rulings = [
         Ruling(ruling.rule, skipped=ruling.skipped or _("it was ignored on request"))
         if ruling.rule.id in ignore

@@ -11,7 +11,7 @@ def torch_is_wrong(report: Report) -> bool:
 
 
 def sound_family(diagnosis: Diagnosis) -> dict[str, str]:
-    """The versions of the installed torch family, less a companion that does not match."""
+    """Return the versions of the installed torch family, less a companion that does not match."""
     faults = {finding.id for finding in diagnosis.report.findings}
     packages = diagnosis.case.packages
     return {name: packages[name].version for name in packages if in_family(name) and f"{name}-mismatch" not in faults}

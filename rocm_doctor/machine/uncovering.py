@@ -36,7 +36,7 @@ def _hidden(case: Case, name: str) -> list[Package]:
 
 
 def _choices(case: Case, names: Sequence[str]) -> Iterator[list[Package]]:
-    """Layer by layer: the hidden copies of these packages there, with those that belong to them."""
+    """Yield, for each layer, the hidden copies of these packages there, with those that belong to them."""
     hidden = [copy for name in names for copy in _hidden(case, name)]
     for location in dict.fromkeys(copy.location for copy in hidden):
         wanted = [copy for copy in hidden if copy.location == location]
@@ -47,7 +47,7 @@ def _choices(case: Case, names: Sequence[str]) -> Iterator[list[Package]]:
 
 
 def _belonging(case: Case, copy: Package) -> set[str]:
-    """A torch's family, and whatever a library requires and does not get from the copies in effect."""
+    """Name what must come with a copy: a torch's family, or what a library requires and the copies in effect lack."""
     if copy.name == "torch":
         return set(filter(in_family, case.packages))
     needs = (needed for needed in case.requirements_of(copy) if needed.name in case.packages)
@@ -57,7 +57,7 @@ def _belonging(case: Case, copy: Package) -> set[str]:
 
 
 def _is_cured(finding: Finding, before: Sequence[Ruling], after: Sequence[Ruling]) -> bool:
-    """Its rule passes, no rule that passed fails, and torch need not be replaced after all."""
+    """Whether the finding's rule passes, no rule that passed fails, and torch need not be replaced after all."""
     earlier = {ruling.rule.id: ruling for ruling in before}
     for new in after:
         old = earlier[new.rule.id]

@@ -55,7 +55,7 @@ def load_goal(recipe: str | None, model: str | None, tables: Tables, cached: Pat
 def job_goal(
     job: GoalOfFiles, recipe: str | None, model: str | None, tables: Tables, cached: Path | None = None
 ) -> Goal:
-    """`--recipe` and `--model` come before the files."""
+    """Make the goal of a job. `--recipe` and `--model` come before its files."""
     goal = load_goal(recipe or (None if job.is_gemma4 or model else NOT_GEMMA), model, tables, cached)
     goal = msgspec.structs.replace(
         goal, requirements=(*goal.requirements, *job.requirements), of_files=job.requirements
@@ -75,5 +75,5 @@ def job_goal(
 
 
 def judged_goal(goal: Goal, tables: Tables) -> Goal:
-    """Whose operations to try. The tiny recipe only stands in for the default model, unless its model is named."""
+    """Choose whose operations to try. The tiny recipe stands in for the default model, unless its model is named."""
     return load_goal(None, None, tables) if goal.model_id == TINY and "--model" not in goal.options else goal

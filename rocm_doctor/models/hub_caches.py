@@ -37,7 +37,7 @@ def download_folders(repository: str, kind: Kind) -> Iterator[Path]:
 
 
 def is_whole_model(folder: Path) -> bool:
-    """An interrupted download leaves the small files and lacks a large one."""
+    """Whether a folder holds all of a model. An interrupted download leaves the small files and lacks a large one."""
     try:
         index = folder / "model.safetensors.index.json"
         weights = msgspec.json.decode(index.read_bytes(), type=_Index).weight_map.values() if index.exists() else ()
@@ -53,7 +53,7 @@ def downloaded_model(repository: str) -> Path | None:
 
 
 def hub_id_of(folder: Path) -> str | None:
-    """Of a folder in Hugging Face's cache."""
+    """Return the id of the model in a folder of Hugging Face's cache."""
     found = re.search(r"/models--([^/]+)/snapshots/[^/]+$", str(folder))
     return found[1].replace("--", "/") if found else None
 

@@ -51,7 +51,7 @@ def _tensor_sizes(file: Path) -> dict[str, int]:
 
 
 def measure(folder: Path) -> Model | None:
-    """None when the weights are not in safetensors files."""
+    """Count a model's parameters in its safetensors files. Weights in another format give None."""
     config = _read_config(folder)
     with _reading(folder):
         # Some repositories hold the same weights twice, as model*.safetensors and in their maker's own layout.
@@ -74,7 +74,7 @@ def measure(folder: Path) -> Model | None:
 
 
 def size_of(folder: Path) -> Model:
-    """From the weights; or from config.json alone where they are absent, unfinished or packed."""
+    """Size a model from its weights, or from config.json alone where they are absent, unfinished or packed."""
     config = _read_config(folder)
     with contextlib.suppress(InputError):
         if not config.quantization_config and _has_all_weights(folder) and (measured := measure(folder)):
@@ -84,7 +84,7 @@ def size_of(folder: Path) -> Model:
 
 
 def stored_bits(folder: Path) -> int | None:
-    """Of a model that was saved quantized."""
+    """Return the bits per weight of a model that was saved quantized."""
     quantized = _read_config(folder).quantization_config
     if not quantized:
         return None
@@ -93,7 +93,7 @@ def stored_bits(folder: Path) -> int | None:
 
 
 def counted(shapes: Architecture, *, tied: bool) -> Model:
-    """The language model's matrices. Towers for images and sound are left out, so it errs on the small side."""
+    """Count the language model's matrices. Towers for images and sound are left out, so it errs on the small side."""
     hidden, layers, heads = shapes.hidden_size, shapes.num_hidden_layers, shapes.heads[0]
     matrices = 2 if shapes.layer_norm and shapes.activation != "silu" else 3
     experts = (shapes.num_experts or 0) * matrices * hidden * (shapes.moe_intermediate_size or shapes.mlp_widths[0])

@@ -21,7 +21,7 @@ from rocm_doctor.probes.workspace import probe_workspace
 
 
 def _gpus_of_rocminfo(tools: Sequence[Tool]) -> tuple[Gpu, ...]:
-    """WSL has no sysfs to ask."""
+    """List the GPUs that rocminfo saw, for WSL, which has no sysfs to ask."""
     seen = [gpu for tool in tools if tool.name == "rocminfo" for gpu in tool.reading.gpus]
     return tuple(Gpu(gfx=gpu.gfx, name=gpu.name, pool_bytes=gpu.vram_bytes) for gpu in seen)
 
@@ -29,7 +29,7 @@ def _gpus_of_rocminfo(tools: Sequence[Tool]) -> tuple[Gpu, ...]:
 def take_snapshot(
     host: Host, python: str | None, targets: Sequence[str | Gpu] = (), meanwhile: Callable[[], object] = lambda: None
 ) -> Snapshot:
-    """Nothing here imports torch. `meanwhile` is work to do while the child processes answer."""
+    """Gather the static facts, without importing torch. `meanwhile` is work to do while the interpreter answers."""
     gpus = tuple(Gpu(gfx=target) if isinstance(target, str) else target for target in targets)
     hardware = not gpus and not host.is_image
     with host.threads(1 + len(TOOLS)) as pool:

@@ -28,7 +28,7 @@ class CondaFile(msgspec.Struct):
 
     @classmethod
     def parse(cls, text: str) -> "CondaFile":
-        """One that conda could not read either installs nothing."""
+        """Parse an environment.yml. One that conda could not read either installs nothing."""
         from ruamel.yaml import YAML
         from ruamel.yaml.error import YAMLError
 

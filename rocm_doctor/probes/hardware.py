@@ -27,7 +27,7 @@ def parse_properties(text: str) -> dict[str, int]:
 
 
 def parse_kfd_node(text: str) -> Gpu | None:
-    """None for a CPU node."""
+    """Read a GPU from the properties of a KFD node. A CPU's node gives None."""
     properties = parse_properties(text)
     if not properties.get("simd_count"):
         return None
@@ -43,7 +43,7 @@ def parse_kfd_node(text: str) -> Gpu | None:
 
 
 def pci_gpus(host: Host) -> dict[str, str | None]:
-    """The vendor of each GPU, by address."""
+    """Return the vendor of each GPU, by address."""
     return {
         address: host.read_word(f"{PCI}/{address}/vendor")
         for address in host.listdir(PCI)
@@ -52,13 +52,13 @@ def pci_gpus(host: Host) -> dict[str, str | None]:
 
 
 def _firmware(host: Host, folder: str, block: str) -> int | None:
-    """A block that the GPU lacks, or that a virtual function hides, reads as zero."""
+    """Read a block's firmware version. One that the GPU lacks, or that a virtual function hides, has none."""
     word = host.read_word(f"{folder}/fw_version/{block}_fw_version") or ""
     return int(word, 16) or None if re.fullmatch("0x[0-9a-f]{1,8}", word) else None
 
 
 def _has_atomics(host: Host, node: int) -> bool | None:
-    """A node's first link is the one to its CPU."""
+    """Whether a node's first link, which is the one to its CPU, has PCIe atomics."""
     flags = parse_properties(host.read(f"{KFD_NODES}/{node}/io_links/0/properties") or "").get("flags")
     return not flags & _NO_ATOMICS if flags else None
 
@@ -85,7 +85,7 @@ def _nodes(host: Host) -> Iterator[tuple[int, str]]:
 
 
 def probe_gpus(host: Host, vendors: dict[str, str | None]) -> tuple[Gpu, ...]:
-    """KFD's nodes in the runtime's order, then the cards that have no node."""
+    """List the GPUs: KFD's nodes in the runtime's order, then the cards that have no node."""
     cards = {address: _card(host, address) for address, vendor in vendors.items() if vendor == AMD}
     gpus = []
     for number, text in _nodes(host):
@@ -111,7 +111,7 @@ def probe_gpus(host: Host, vendors: dict[str, str | None]) -> tuple[Gpu, ...]:
 
 
 def gpu_serials(host: Host) -> dict[int, str]:
-    """By node, as a device mask spells them."""
+    """Return the serial number of each node's GPU, as a device mask spells it."""
     ids = {node: parse_properties(text).get("unique_id") for node, text in _nodes(host)}
     return {node: f"gpu-{unique:016x}" for node, unique in ids.items() if unique}
 
@@ -126,7 +126,7 @@ def _blockers(host: Host) -> Iterator[str]:
 
 
 def _iommu_translates(host: Host, gpus: tuple[Gpu, ...]) -> bool | None:
-    """sysfs outranks the command line: some kernels default to passthrough, and most guests have no IOMMU."""
+    """Whether the IOMMU translates. sysfs outranks the command line, since defaults differ and guests lack one."""
     if modes := [mode for gpu in gpus if (mode := host.read_word(f"{PCI}/{gpu.address}/iommu_group/type"))]:
         return any(mode.startswith("DMA") for mode in modes)
     if host.is_dir("/sys/class/iommu") and not host.listdir("/sys/class/iommu"):

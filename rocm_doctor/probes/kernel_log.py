@@ -14,7 +14,7 @@ _OURS = re.compile(r"(?i)amdgpu|kfd|out of memory|oom-kill|AMD-Vi|segfault at .*
 
 
 def kernel_log(host: Host, since: float, until: float) -> str:
-    """The lines of the boot, and those between two times of the wall clock. Empty for a time before the boot."""
+    """Read the kernel's lines of the boot, and those between two times of the wall clock, if it was running."""
     booted = time.time() - time.monotonic()
     for program, *options in _READERS if until > booted else ():
         path = host.which(program)

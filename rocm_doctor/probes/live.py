@@ -27,7 +27,7 @@ IMPORTS = {
 
 
 def gpus_by_kind(gpus: Sequence[ToolGpu]) -> list[list[str]]:
-    """torch's names for them, the commonest kind first."""
+    """Group torch's names of the GPUs by their kind, the commonest first."""
     alike: dict[str | None, list[str]] = {}
     for index, gpu in enumerate(gpus):
         alike.setdefault(gpu.gfx, []).append(f"cuda:{index}")
@@ -35,7 +35,7 @@ def gpus_by_kind(gpus: Sequence[ToolGpu]) -> list[list[str]]:
 
 
 def _deciding(requests: Sequence[TrialRequest], doubts: Sequence[KnownIssue]) -> list[TrialRequest]:
-    """The trials that decide known issues, where none of those that are made anyway does."""
+    """List the trials that decide known issues, where none of those that are made anyway does."""
     chosen: dict[str, TrialRequest] = {}
     for issue in doubts:
         fitting = [r for r in requests if r.kind == issue.trial and fnmatchcase(r.id, issue.trial_ids)]
@@ -74,7 +74,7 @@ def _on_gpus(
 def with_live_probes(
     host: Host, snapshot: Snapshot, model: Architecture, doubts: Sequence[KnownIssue] = (), dtype: str = "bf16"
 ) -> Snapshot:
-    """The known issues in `doubts` get their own trials too, in the job's precision."""
+    """Add the live trials to a snapshot. The known issues in `doubts` get their own too, in the job's precision."""
     if snapshot.torch is None:
         return snapshot
     runner = TaskRunner(snapshot.python.executable, host.env, host.cancel)

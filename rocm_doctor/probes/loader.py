@@ -19,7 +19,7 @@ class Elf(NamedTuple):
 
 
 def read_elf(host: Host, path: str, *, symbol_versions: bool = False) -> Elf | None:
-    """`symbol_versions` adds those that it needs and defines, such as GLIBCXX_3.4.30."""
+    """Read a library's headers; with `symbol_versions`, also those that it needs and defines, as GLIBCXX_3.4.30."""
     file = host.open(path)
     if file is None:
         return None
@@ -61,7 +61,7 @@ def system_library_folders(host: Host, config: str = "/etc/ld.so.conf") -> list[
 
 
 def search_order(host: Host, elf: Elf, program: Elf) -> list[tuple[str, str]]:
-    """Each folder with the reason that it is searched. A RUNPATH switches RPATH off, even the program's."""
+    """List the folders that the loader searches, each with why. A RUNPATH switches RPATH off, even the program's."""
     variable = [folder for folder in re.split("[:;]", host.env.get("LD_LIBRARY_PATH", "")) if folder]
     stages = {
         "RPATH": () if elf.runpath else (*elf.rpath, *(() if program.runpath else program.rpath)),
@@ -73,7 +73,7 @@ def search_order(host: Host, elf: Elf, program: Elf) -> list[tuple[str, str]]:
 
 
 def preloaded(host: Host, program: Elf) -> Iterator[str]:
-    """The files of LD_PRELOAD. A name with no slash is searched for, as if the program needed it."""
+    """Yield the files of LD_PRELOAD. A name with no slash is searched for, as if the program needed it."""
     for entry in filter(None, re.split("[: ]", host.env.get("LD_PRELOAD", ""))):
         paths = [entry] if "/" in entry else [f"{folder}/{entry}" for folder, _ in search_order(host, program, program)]
         if path := next(filter(host.exists, paths), None):

@@ -43,7 +43,7 @@ class _Locked(msgspec.Struct, rename="kebab"):
 
     @property
     def local_path(self) -> str:
-        """Where it is a folder or a file on this machine."""
+        """Return the package's path, if it is a folder or a file on this machine."""
         poetrys = self.source.get("url") if self.source.get("type") in ("directory", "file") else None
         return str(next(filter(None, (*map(self.source.get, _LOCAL_KEYS), poetrys, self.path)), ""))
 
@@ -63,12 +63,12 @@ class Lock(msgspec.Struct):
 
     @classmethod
     def parse(cls, text: str) -> "Lock":
-        """Raises msgspec.DecodeError for a damaged one."""
+        """Parse a lock, or raise msgspec.DecodeError for a damaged one."""
         return msgspec.toml.decode(_FILE_LISTS.sub("", text.removeprefix("\ufeff").replace("\r\n", "\n")), type=cls)
 
     @property
     def members(self) -> list[_Locked]:
-        """The project itself, and the other members of its uv workspace."""
+        """List the project itself, and the other members of its uv workspace."""
         return [found for found in self.package if found.name in self.manifest.members or found.local_path == "."]
 
     @property
@@ -86,7 +86,7 @@ class Lock(msgspec.Struct):
         return [*(found.synced(False) for found in usual), *(found.synced(True) for found in others)]
 
     def _listed(self, environment: tuple[tuple[str, str], ...]) -> Iterator[Synced]:
-        """Poetry and PDM note beside each package when it is needed."""
+        """Yield what Poetry or PDM installs. They note beside each package when it is needed."""
         for found in self.package:
             texts = list(found.markers.values()) if isinstance(found.markers, dict) else [found.markers or found.marker]
             if any(_holds(text, environment, with_extras=True) for text in texts):
@@ -95,7 +95,7 @@ class Lock(msgspec.Struct):
                 yield found.synced(found.optional or not by_default or not in_use)
 
     def _reached(self, environment: tuple[tuple[str, str], ...], with_optional: bool) -> Iterator[_Locked]:
-        """uv notes on each dependency when it is needed, so its graph is walked."""
+        """Yield what uv installs, by walking its graph: it notes on each dependency when that is needed."""
         by_name: dict[str, list[_Locked]] = {}
         for found in self.package:
             by_name.setdefault(found.name, []).append(found)

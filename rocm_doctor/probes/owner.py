@@ -59,7 +59,7 @@ class _Project:
         self.made_by_uv = bool(re.search(r"(?m)^uv = ", host.read(f"{python.prefix}/pyvenv.cfg") or ""))
 
     def owner(self) -> Owner | None:
-        """A project that moved to another tool may still have the former's lock."""
+        """Find the tool that syncs the environment from here. A project may still have a former tool's lock."""
         tests = {"uv": self._is_uvs, "pdm": self._is_pdms, "poetry": self._is_poetrys}
         for tool in LOCKS if self.made_by_uv else reversed(LOCKS):
             if self.host.exists(lock := os.path.join(self.folder, LOCKS[tool])) and tests[tool]():
@@ -67,7 +67,7 @@ class _Project:
         return self._unlocked() if self.made_by_uv and self._is_uvs() and "project" in self._toml() else None
 
     def _unlocked(self) -> Owner | None:
-        """The project that the first `uv run` would lock. Without [tool.uv], it counts only if it would bring torch."""
+        """Describe what the first `uv run` would lock. Without [tool.uv], that counts only if it would bring torch."""
         from rocm_doctor.probes.unlocked_uv import configured_rocm_index, needs_torch
 
         document, markers = self._toml(), self.python.markers
@@ -166,7 +166,7 @@ def _requirements(document: dict[str, Any], markers: dict[str, str]) -> Iterator
 
 
 def _torch_source(document: dict[str, Any]) -> str:
-    """The index or file that a pyproject.toml takes torch from, a ROCm one first."""
+    """Find the index or file that a pyproject.toml takes torch from, a ROCm one first."""
     uv, poetry = (document.get("tool", {}).get(name, {}) for name in ("uv", "poetry"))
     indexes = [*uv.get("index", ()), *poetry.get("source", ())]
     urls = {index.get("name"): index.get("url", "") for index in indexes}

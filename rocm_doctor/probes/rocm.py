@@ -25,7 +25,7 @@ def targets_in(names: Iterable[str]) -> tuple[str, ...] | None:
 
 
 def release_holding(host: Host, path: str) -> str | None:
-    """The version of the ROCm installation that a file belongs to."""
+    """Find the version of the ROCm installation that a file belongs to."""
     folder = host.realpath(path)
     for _level in range(4):
         # conda versions each part alone, so there the marker of rocm-core may be of another release than HIP.
@@ -48,7 +48,7 @@ def _find(host: Host, name: str) -> str | None:
 
 
 def run_tool(host: Host, name: str) -> Tool | None:
-    """None when it is not installed, which is no fault."""
+    """Run one of ROCm's tools and read its output. One that is not installed, which is no fault, gives None."""
     path = _find(host, name)
     if not path:
         return None

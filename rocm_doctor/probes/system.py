@@ -35,7 +35,7 @@ def _wsl(host: Host, python: Interpreter) -> Wsl:
 
 
 def _cgroup_limits(host: Host) -> Iterator[int]:
-    """A limit on any enclosing group binds too."""
+    """Yield the memory limits of our control group and of those around it, which bind too."""
     own = re.findall(r"(?m)^\d+:(?:memory)?:(/.*)$", host.read("/proc/self/cgroup") or "")
     groups = {"/".join(path.split("/")[:depth]) for path in own for depth in range(path.count("/") + 2)} | {""}
     for group in groups:
@@ -60,7 +60,7 @@ def _unwritable_miopen_dirs(host: Host) -> Iterator[str]:
 
 
 def probe_system(host: Host, python: Interpreter, *, nvidia_gpu: bool, hardware: bool) -> System:
-    """Without `hardware`, only what belongs to the files: the machine that will run them is another."""
+    """Read the system's facts. Without `hardware`, read only its files: another machine will run them."""
     name = re.search(r'(?m)^PRETTY_NAME="?([^"\n]*)', host.read("/etc/os-release") or "")
     distribution = name[1] if name else None
     headers = bool(host.glob("/usr/include/c++", "*/limits"))

@@ -20,19 +20,15 @@ def _first(pattern: str, text: str) -> str | None:
 
 
 def _gfx(text: str | None) -> str | None:
-    """rocm-smi prints KFD's number with its leading zeros dropped: gfx11001 for gfx1101, gfx9010 for gfx90a."""
+    """Read a target's name. rocm-smi drops the zeros of KFD's number: gfx11001 is gfx1101, and gfx9010 gfx90a."""
     digits = _first(r"^gfx([0-9a-f]{3,5})\b", text or "")
     if digits and digits.isdigit() and len(digits) == (4 if digits[0] == "9" else 5):
         return f"gfx{digits[:-2]}{int(digits[-2:]):x}"
     return f"gfx{digits}" if digits else None
 
 
-def _gpu(section: str, gfx: str, name: str, vram: str, unit: int) -> ToolGpu:
-    """Read a GPU from its section of the output, by an expression for each fact."""
-    amount = _first(vram, section)
-    return ToolGpu(
-        gfx=_gfx(_first(gfx, section)), name=_first(name, section), vram_bytes=int(amount) * unit if amount else None
-    )
+def _scaled(digits: str | None, unit: int) -> int | None:
+    return int(digits) * unit if digits else None
 
 
 def _reading(gpus: list[ToolGpu], text: str, rocm: str | None = None) -> ToolReading:
@@ -41,7 +37,7 @@ def _reading(gpus: list[ToolGpu], text: str, rocm: str | None = None) -> ToolRea
 
 
 def _json_lines(value: Any, key: str = "") -> Iterator[str]:
-    """JSON as the `KEY: value` lines of the tool's text format, so that one parser reads both."""
+    """Turn JSON into the `KEY: value` lines of the tool's text format, so that one parser reads both."""
     if isinstance(value, dict) and value.keys() == {"value", "unit"}:
         yield f"{key}: {value['value']} {value['unit']}"
     elif isinstance(value, dict):
@@ -68,7 +64,11 @@ def _as_text(output: str) -> str:
 def parse_rocminfo(output: str) -> ToolReading:
     text = strip_escapes(output)
     gpus = [
-        _gpu(agent, r"^[ \t]*Name:(.*)", r"Marketing Name:(.*)", r"Segment:\s*GLOBAL.*\s*Size:\s*([0-9]{1,15})", 1024)
+        ToolGpu(
+            gfx=_gfx(_first(r"^[ \t]*Name:(.*)", agent)),
+            name=_first(r"Marketing Name:(.*)", agent),
+            vram_bytes=_scaled(_first(r"Segment:\s*GLOBAL.*\s*Size:\s*([0-9]{1,15})", agent), 1024),
+        )
         for agent in re.split(r"(?m)^[ \t]*Agent [0-9]+", text)[1:]
         if _first(r"Device Type:(.*)", agent) == "GPU"
     ]
@@ -85,7 +85,11 @@ def parse_rocm_smi(output: str) -> ToolReading:
             by_gpu[index] = f"{by_gpu.get(index, '')}\n{line}"
         cards = list(by_gpu.values())
     gpus = [
-        _gpu(card, r"GFX Version:(.*)", r"Card Series:(.*)", r"\bVRAM Total Memory \(B\):\s*([0-9]{1,18})", 1)
+        ToolGpu(
+            gfx=_gfx(_first(r"GFX Version:(.*)", card)),
+            name=_first(r"Card Series:(.*)", card),
+            vram_bytes=_scaled(_first(r"\bVRAM Total Memory \(B\):\s*([0-9]{1,18})", card), 1),
+        )
         for card in cards
     ]
     return _reading(gpus, text)
@@ -94,12 +98,10 @@ def parse_rocm_smi(output: str) -> ToolReading:
 def parse_amd_smi(output: str) -> ToolReading:
     text = _as_text(output)
     gpus = [
-        _gpu(
-            section,
-            r"TARGET_GRAPHICS_VERSION:(.*)",
-            r"MARKET_NAME:(.*)",
-            r"^[ \t]*(?:VRAM_)?SIZE: ([0-9]{1,12}) MB",
-            MIB,
+        ToolGpu(
+            gfx=_gfx(_first(r"TARGET_GRAPHICS_VERSION:(.*)", section)),
+            name=_first(r"MARKET_NAME:(.*)", section),
+            vram_bytes=_scaled(_first(r"^[ \t]*(?:VRAM_)?SIZE: ([0-9]{1,12}) MB", section), MIB),
         )
         for section in re.split(r"(?mi)^GPU: [0-9]+", text)[1:]
     ]

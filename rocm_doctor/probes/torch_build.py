@@ -21,7 +21,7 @@ _NOT_IN_SLIM_IMAGES = ("libatomic.so.1", "libnuma.so.1")
 
 
 def parse_version_file(text: str) -> dict[str, str | None]:
-    """Its simple assignments. The file is parsed, never run."""
+    """Read the simple assignments of a version.py, without running it."""
     return {name: value if quote else None for name, quote, value in _ASSIGNMENT.findall(text)}
 
 
@@ -36,7 +36,7 @@ def _backend(stated: dict[str, str | None]) -> Backend | None:
 
 
 def _compiled_targets(host: Host, path: str) -> tuple[str, ...] | None:
-    """The text behind `get_arch_list()`: the longest run of target names in the library."""
+    """Read the targets that `get_arch_list()` gives: the longest run of their names in the library."""
     file = host.open(path)
     if file is None:
         return None
@@ -67,7 +67,7 @@ def _libraries(host: Host, torch: str, python: Interpreter, sdk_folders: list[st
 
 
 def _missing_system_libraries(host: Host, files: list[str], own_folders: list[str]) -> tuple[str, ...]:
-    """Of those that wheels expect and small images lack. A file is read only once one of them is seen to be absent."""
+    """List the absent libraries of those that wheels expect and small images lack. Files are read only if one is."""
     system = system_library_folders(host)
     if not any(host.exists(f"{folder}/libc.so.6") for folder in system):  # Nix and the like keep them elsewhere.
         return ()

@@ -54,7 +54,7 @@ def _attention(model: Architecture, heads: Heads) -> Iterator[TrialRequest]:
 
 
 def _projections(model: Architecture) -> list[tuple[int, int]]:
-    """Inputs and outputs of each linear layer that gets an adapter."""
+    """List the inputs and outputs of each linear layer that gets an adapter."""
     hidden = model.hidden_size
     both_ways = [*(heads.count * heads.size for heads in model.heads), *model.mlp_widths]
     pairs = [pair for width in both_ways for pair in ((hidden, width), (width, hidden))]
@@ -137,13 +137,13 @@ def on(requests: Sequence[TrialRequest], dtype: str, device: str, ending: str = 
 
 
 def model_trials(model: Architecture, installed: Sequence[str]) -> list[TrialRequest]:
-    """Those that run in the model's precision. `on` gives them one, and a device."""
+    """List the trials that run in the model's precision. `on` gives them one, and a device."""
     attention = (trial for heads in model.heads for trial in _attention(model, heads))
     return [*_layers(model), *attention, *_products(model), *_around_the_model(model, installed)]
 
 
 def hub_trials(model: Architecture) -> list[TrialRequest]:
-    """The layers whose kernels transformers fetches from the hub on a GPU, as a user's script gets them."""
+    """List the trials of the layers whose kernels transformers fetches from the hub on a GPU."""
     width, heads = model.mlp_widths[0], model.heads[0]
     shapes: dict[TrialKind, dict[str, Any]] = {"activation": {"width": width, "form": model.activation}}
     if model.norm == "rsqrt":  # Gemma 4 keeps its own norms and rotary positions.
@@ -153,7 +153,7 @@ def hub_trials(model: Architecture) -> list[TrialRequest]:
 
 
 def adapter_trials(model: Architecture) -> list[TrialRequest]:
-    """peft keeps adapters in fp32, whatever the model's precision."""
+    """List the trials of the adapters, which peft keeps in fp32, whatever the model's precision."""
     shapes = [shape for inputs, outputs in _projections(model)[:4] for shape in ([RANK, inputs], [outputs, RANK])]
     return [
         _trial("optimizer", f"optimizer{'-fused' * fused}", "training_step.optimizer", shapes=shapes, fused=fused)

@@ -61,7 +61,7 @@ class TrialRunner:
     def _in_one_child(
         self, requests: Sequence[TrialRequest], cures: Sequence[Cure], seed: int, until_failure: bool
     ) -> Live:
-        """At least one trial is answered."""
+        """Make trials until the child ends. At least one is answered."""
         trials: list[Trial] = []
         gpus, deadline = Live(), time.monotonic() + self.silence
 

@@ -39,7 +39,7 @@ def needs_torch(document: dict[str, Any], packages: Sequence[Package], markers: 
 
 
 def configured_rocm_index(host: Host, folder: str) -> str:
-    """A ROCm index that `uv run` is given outside pyproject.toml. Those under [pip] serve `uv pip` alone."""
+    """Find a ROCm index that `uv run` is given outside pyproject.toml. Those under [pip] serve `uv pip` alone."""
     urls = [re.sub(r"^[\w.-]+=", "", url) for name in UV_INDEXES for url in host.env.get(name, "").split()]
     user = host.env.get("XDG_CONFIG_HOME") or f"{host.home}/.config"
     for file in (f"{folder}/uv.toml", f"{user}/uv/uv.toml", "/etc/uv/uv.toml"):

@@ -25,7 +25,7 @@ class _KernelSpec(msgspec.Struct):
 
 
 def _prefix(host: Host, executable: str, python: Interpreter) -> str:
-    """The environment of an interpreter, spelled as the target's where it is the same."""
+    """Find the environment of an interpreter, spelled as the target's where it is the same."""
     prefix = prefix_of(host, executable)
     return python.prefix if prefix == host.realpath(python.prefix) else prefix
 

@@ -41,7 +41,7 @@ def run(
     give_up: Callable[[], bool] = lambda: False,
     cancel: threading.Event | None = None,
 ) -> Outcome:
-    """The last KEPT_BYTES of each stream are returned. Setting `cancel` kills the child and raises Cancelled.
+    """Run a command, and return the last KEPT_BYTES of each stream. `cancel` kills it and raises Cancelled.
 
     `give_up` is asked many times a second, and brings the time limit forward.
     """

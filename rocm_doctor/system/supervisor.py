@@ -67,7 +67,7 @@ class _Channel:
             fcntl.ioctl(self.reader, termios.TIOCSWINSZ, fcntl.ioctl(self.targets[0], termios.TIOCGWINSZ, bytes(8)))
 
     def relay(self, on_output: Callable[[bytes], None]) -> bool:
-        """False once either end has closed. `on_output` gets whole lines, so that two channels do not mix."""
+        """Pass output on, and say whether both ends are open. `on_output` gets whole lines, so channels do not mix."""
         try:
             data = os.read(self.reader, 1 << 16)
             self.unfinished += data
@@ -88,7 +88,7 @@ class _Channel:
 
 
 def _unignore() -> None:
-    """A shell cannot trap a signal that was ignored when it started, as SIGINT is in a background job."""
+    """Reset the signals. A shell cannot trap one that was ignored when it started, as in a background job."""
     for number in FORWARDED:
         signal.signal(number, signal.SIG_DFL)
 
@@ -117,7 +117,7 @@ class _Witness:
 
 
 def _harmless(callback: Callable[[Any], None]) -> Callable[[Any], None]:
-    """The command's output passes through this process, which must therefore outlive it."""
+    """Make a callback swallow its errors. The command's output passes through this process, which must outlive it."""
 
     def call(value: Any) -> None:
         with contextlib.suppress(Exception):
@@ -200,7 +200,7 @@ def _wait(
 
 
 def _pump(channels: Sequence[_Channel], on_output: Callable[[bytes], None], exited: threading.Event) -> None:
-    """Ends with the command, even if something that it left behind still holds the channels."""
+    """Relay the channels until the command ends, even if something that it left behind still holds them."""
     remaining = {channel.reader: channel for channel in channels}
     last_rounds = 64  # More than the channels can hold.
     while remaining and last_rounds:

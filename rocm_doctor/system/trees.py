@@ -23,7 +23,7 @@ def is_folder(path: Path) -> bool:
 
 
 def walk(path: Path) -> Iterator[Path]:
-    """The path and all beneath it, in a fixed order, bytecode caches and our scraps aside."""
+    """Yield the path and all beneath it, in a fixed order, bytecode caches and our scraps aside."""
     yield path
     if is_folder(path):
         for name in sorted(os.listdir(path)):
@@ -32,7 +32,7 @@ def walk(path: Path) -> Iterator[Path]:
 
 
 def tree_size(path: Path) -> int:
-    """A tree that changes meanwhile counts for what was seen of it."""
+    """Add up the sizes of a tree's files. One that changes meanwhile counts for what was seen of it."""
     total = 0
     with contextlib.suppress(OSError):
         for entry in walk(path):
@@ -42,7 +42,7 @@ def tree_size(path: Path) -> int:
 
 
 def digest(path: Path) -> str | None:
-    """Of names, link targets and contents; None when nothing is there."""
+    """Hash a tree's names, link targets and contents. Return None when nothing is there."""
     import hashlib  # It loads OpenSSL, of which a check has no need.
 
     if not os.path.lexists(path):
@@ -91,7 +91,7 @@ def scrap_beside(path: Path) -> Path:
 
 
 def discard(path: Path) -> None:
-    """A folder is renamed first. It is then gone at once, even if another user's bytecode in it cannot be deleted."""
+    """Delete a file or a folder. A folder is renamed first, so it is gone even if another user's bytecode stays."""
     if not is_folder(path):
         path.unlink(missing_ok=True)
         return

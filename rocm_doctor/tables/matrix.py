@@ -22,7 +22,7 @@ def _lay_over(base: dict[str, Any], top: dict[str, Any]) -> None:
 
 
 def load_tables(overlay: Path | None = None) -> Tables:
-    """Ours, or a newer set that was installed, with each TOML file of `overlay` laid over them key by key."""
+    """Load our tables, or a newer set that was installed, with each TOML file of `overlay` laid over them by key."""
     return _load(overlay, installed_set())
 
 

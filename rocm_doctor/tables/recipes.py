@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import msgspec
+import tomli
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
@@ -21,7 +22,7 @@ def list_recipes() -> list[Recipe]:
 
 
 def load_recipe(name: str) -> Recipe:
-    """A built-in recipe by its name, or a user's by its path."""
+    """Load a built-in recipe by its name, or a user's by its path."""
     built_in = name in recipe_names()
     path = BUILT_IN / f"{name}.toml" if built_in else Path(name)
     try:
@@ -30,7 +31,7 @@ def load_recipe(name: str) -> Recipe:
             raise InputError(message.format(name=name, names=", ".join(recipe_names())))
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(_("it is larger than 1 MiB"))
-        document = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+        document = tomli.loads(path.read_text(encoding="utf-8-sig"))
         if isinstance(version := document.get("version"), int) and version > VERSION:
             raise ValueError(_("it has version {version}, which needs a newer rocm-doctor").format(version=version))
         recipe = msgspec.convert({"name": path.stem} | document, Recipe)
@@ -40,7 +41,7 @@ def load_recipe(name: str) -> Recipe:
 
 
 def suited_recipe(recipe: Recipe, form: str, labelled: bool) -> Recipe:
-    """A built-in recipe takes its prompt and its lengths from the kind of rows that it gets. A user's own is kept."""
+    """Suit a built-in recipe's prompt and lengths to the kind of rows that it gets. A user's own is kept."""
     replace, other_task = msgspec.structs.replace, labelled == (recipe.task == "text")
     if recipe.name not in recipe_names() or recipe != load_recipe(recipe.name):
         if not labelled and "{labels}" in recipe.data.system + recipe.data.prompt:
@@ -59,7 +60,7 @@ def suited_recipe(recipe: Recipe, form: str, labelled: bool) -> Recipe:
 
 
 def _anchored(recipe: Recipe, folder: Path) -> Recipe:
-    """A recipe's paths mean the same from any working directory."""
+    """Make a recipe's paths absolute, so that they mean the same from any working directory."""
     if recipe.data.path:
         data = msgspec.structs.replace(recipe.data, path=str(folder / Path(recipe.data.path).expanduser()))
         recipe = msgspec.structs.replace(recipe, data=data)
@@ -68,7 +69,7 @@ def _anchored(recipe: Recipe, folder: Path) -> Recipe:
 
 
 def gemma4_floor() -> str:
-    """The first transformers that trains it."""
+    """Return the first version of transformers that trains Gemma 4."""
     return next(
         text.partition(">=")[2] for text in load_recipe(DEFAULT).requirements if text.startswith("transformers")
     )

@@ -60,7 +60,7 @@ def encode_set(content: dict[str, Any]) -> bytes:
 
 
 def current_content(installed: InstalledSet | None) -> dict[str, Any]:
-    """Each table of the set replaces ours whole, so that a row can be withdrawn. A later release overtakes the set."""
+    """Read the tables in use. Each of a newer set's replaces ours whole, so that a row can be withdrawn."""
     own = built_in_content()
     try:
         other = parse_set(installed.path.read_bytes()) if installed else {}

@@ -101,7 +101,7 @@ def text_of(value: object) -> str:
 
 
 def reaches_a_trainer(setting: Setting) -> bool:
-    """A plain dictionary, or a function of the user's own, may do anything with it."""
+    """Whether a setting is given to a trainer. A dictionary, or the user's own function, may do anything with it."""
     return setting.callee in frameworks() or bool(_TRAINER_CALL.fullmatch(setting.callee))
 
 

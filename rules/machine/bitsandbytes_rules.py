@@ -25,7 +25,7 @@ from rocm_doctor.wheels.choice.ranking import has_bitsandbytes_library, nearest_
 
 
 def _hip_versions(files: Iterable[str]) -> list[Numbers]:
-    """libbitsandbytes_rocm714.so is for HIP 7.14."""
+    """List the HIP versions of its libraries: libbitsandbytes_rocm714.so is for HIP 7.14."""
     names = filter(None, (re.fullmatch(r"libbitsandbytes_rocm([0-9])([0-9]{1,2})\.so", file) for file in files))
     return sorted((int(name[1]), int(name[2])) for name in names)
 
@@ -50,7 +50,7 @@ def _upgrade(case: Case, bnb: Extension) -> Fix | None:
 
 
 def _severity(case: Case) -> Severity:
-    """Plain LoRA never calls it."""
+    """Return how much a fault of bitsandbytes matters. Plain LoRA never calls it."""
     return "error" if case.goal.four_bit else "warning"
 
 

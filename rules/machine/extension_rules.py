@@ -27,7 +27,7 @@ _BUNDLED_RELEASES = r"(?:rocm|cu|cpu|$)"  # The tags of published wheels, as aga
 
 
 def _made_for(case: Case, torch: Torch, companion: Extension) -> str | None:
-    """The torch that it was made for, when that is not the one installed."""
+    """Return the torch that a companion was made for, when that is not the one installed."""
     have, stable = series(torch.version), case.tables.stable_abi[companion.name]
     pinned = next((n for n in case.requirements_of(case.packages[companion.name], "torch") if n.name == "torch"), None)
     exact = [clause.version for clause in pinned.specifier if clause.operator == "=="] if pinned else []
@@ -148,7 +148,7 @@ def cuda_only_extension(case: Case) -> Findings:
 
 
 def _triton_of_another_torch(case: Case, triton: Package) -> Findings:
-    """Only torch.compile depends on the pairing, and of the usual trainers only Unsloth calls that unasked."""
+    """Report a Triton that is not torch's own. Only torch.compile minds, and only Unsloth calls that unasked."""
     torch = case.packages.get("torch")
     for needed in case.requirements_of(torch, "triton") if torch else ():
         pins = [clause.version for clause in needed.specifier if clause.operator == "=="]
@@ -162,7 +162,7 @@ def _triton_of_another_torch(case: Case, triton: Package) -> Findings:
 
 
 def _hidden_triton(case: Case) -> Findings:
-    """The Triton that was installed with torch, where PyPI's has since been put in front of it."""
+    """Report the Triton that was installed with torch, where PyPI's has since been put in front of it."""
     torch, packages = case.packages.get("torch"), case.snapshot.packages
     for own in (copy for copy in packages if copy.name in TRITONS and copy.state == "hidden"):
         covers = [copy for copy in in_the_way(packages, own) if copy.is_there and copy.folder != own.folder]

@@ -61,7 +61,7 @@ def replace_torch(case: Case, *, consent: bool = False) -> Fix:
 
 
 def use_copies(case: Case, wanted: Sequence[Package], *, consent: bool = False) -> Fix:
-    """Uncover hidden copies. The summary names the first, and what hides it."""
+    """Make the fix that uncovers hidden copies. Its summary names the first, and what hides it."""
     covers = [copy for one in wanted for copy in in_the_way(case.snapshot.packages, one) if copy.is_there]
     summary = _("Uncover {name} {version}, which is in {path}. It is hidden by {other} {other_version} in {folder}.")
     first, cover, torch = wanted[0], covers[0], case.snapshot.torch
@@ -80,7 +80,7 @@ def try_kernels(case: Case) -> Fix:
 
 
 def variable(case: Case, name: str) -> str | None:
-    """As evidence."""
+    """Spell a variable and its value as evidence."""
     return f"{name}={case.snapshot.env[name]}" if name in case.snapshot.env else None
 
 
@@ -124,7 +124,7 @@ def need_live(case: Case) -> None:
 
 
 def answered(case: Case, *kinds: str) -> list[Trial]:
-    """Lack of memory is `gpu-busy`'s business."""
+    """List the trials that gave an answer. Lack of memory is `gpu-busy`'s business."""
     return [trial for trial in case.trials(*kinds) if trial.result != "skipped" and "out of memory" not in trial.detail]
 
 

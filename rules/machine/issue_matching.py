@@ -37,20 +37,20 @@ class IssueMatch(NamedTuple):
 
 
 def attention_is_fused(case: Case, gpu: Device) -> bool:
-    """An AOTriton that is unknown, or not in the tables, is taken to be like the newest there."""
+    """Whether a GPU gets fused attention. An unknown AOTriton is taken to be like the newest in the tables."""
     rows, torch = case.tables.attention, case.snapshot.torch
     row = rows.get((torch and torch.aotriton) or "") or rows[max(rows, key=numbers)]
     return gpu.runs_as not in row.experimental or case.has_setting(f"{EXPERIMENTAL_ATTENTION}=1")
 
 
 def trials_on(case: Case, gpu: Device, kind: str) -> list[Trial]:
-    """Those that gave an answer on it, or on another of its target."""
+    """List the trials that gave an answer on a GPU, or on another of its target."""
     devices = {f"cuda:{index}" for index, other in enumerate(case.visible_gpus) if other.gfx == gpu.gfx}
     return [trial for trial in answered(case, kind) if devices.intersection(trial.device.split(","))]
 
 
 def _meets_trigger(trial: Trial, issue: KnownIssue) -> bool:
-    """The trials of 0.1.0 have no id, and were not at the model's shapes."""
+    """Whether a trial would show an issue. Those of 0.1.0 have no id, and were not at the model's shapes."""
     wide_enough = not issue.heads_above or numbers(trial.id.removeprefix("attention-")) > (issue.heads_above,)
     return bool(trial.id) and fnmatchcase(trial.id, issue.trial_ids) and wide_enough
 
@@ -87,7 +87,7 @@ def _match(case: Case, name: str, issue: KnownIssue) -> IssueMatch | None:
 
 
 def matches(case: Case, finding: str | None = None) -> list[IssueMatch]:
-    """Of one finding, or of all. Of the rows that describe one fault in several ranges, the first stands for it."""
+    """List the known issues that apply, of one finding or of all. The first row of a fault stands for its others."""
     first: dict[str, IssueMatch] = {}
     for name, issue in case.issues_met.items():
         if issue.finding and finding in (None, issue.finding) and (match := _match(case, name, issue)):
@@ -152,7 +152,7 @@ def _conditions_seen(case: Case, match: IssueMatch) -> Iterator[str | None]:
 
 
 def _better_build(case: Case, match: IssueMatch) -> str | None:
-    """Where the fix is a workaround, and another build would need none."""
+    """Suggest another build, where the fix is a workaround and that build would need none."""
     issue = match.issue
     best = best_build(case) if issue.of_a_build and issue.workaround and not issue.harmless else None
     if not best or any(issue in known_issues(case, best.build, gfx) for gfx in best.targets):

@@ -41,7 +41,7 @@ def _package_targets(case: Case, prefix: str) -> frozenset[str]:
 
 
 def _is_split(case: Case) -> bool:
-    """AMD's multi-arch torch has no GPU code until a device package adds it."""
+    """Whether this is AMD's multi-arch torch, which has no GPU code until a device package adds it."""
     recorded = case.packages.get("torch")
     return (
         bool(case.build and case.build.channel.device_extras)
@@ -94,7 +94,7 @@ def has_kernels(case: Case, gfx: str | None) -> bool | None:
 
 
 def _working_override(case: Case, gpu: Device) -> str | None:
-    """Only where its own kernels are missing, the borrowed ones are there, and it harms no other GPU."""
+    """Find an override for a GPU that lacks kernels, if the borrowed ones are there and it harms no other GPU."""
     for row in case.tables.overrides.values():
         borrowed = override_target(row.value)
         suits_all = all(other.gfx in (*row.gfx, borrowed) for other in case.training_gpus)
@@ -166,7 +166,7 @@ def _add_kernels(case: Case, gpu: Device) -> Fix:
 
 
 def _device_package_fault(case: Case, gpu: Device) -> Finding | None:
-    """A target's own package can be installed without its family's, or be left behind by an upgrade of torch."""
+    """Report a target's package that lacks its family's, or that an upgrade of torch left behind."""
     torch, gfx, recorded = need_rocm_torch(case), gpu.runs_as or "", case.packages.get("torch")
     own = case.packages.get(DEVICE_PACKAGE + gfx)
     if not own or not recorded or ((tried := trials_on(case, gpu, "attention")) and not any(t.failed for t in tried)):

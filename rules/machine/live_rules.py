@@ -41,23 +41,23 @@ COMPUTE = (*PRODUCTS, "attention")
 
 
 def spare_gpus(case: Case) -> set[str]:
-    """torch's names for those that it sees and that should not train."""
+    """Return torch's names for the GPUs that it sees and that should not train."""
     return {f"cuda:{index}" for index, gpu in enumerate(case.visible_gpus) if gpu not in case.training_gpus}
 
 
 def failures(case: Case, *kinds: str) -> list[Trial]:
-    """On the GPUs that should train. An iGPU is `igpu-selected`'s business."""
+    """List the failed trials on the GPUs that should train. An iGPU is `igpu-selected`'s business."""
     return [trial for trial in answered(case, *kinds) if trial.failed and trial.device not in spare_gpus(case)]
 
 
 def wanted_precision(case: Case) -> str:
-    """The one that a job here is likely to be in, whatever the trials say."""
+    """Return the precision that a job here is likely to be in, whatever the trials say."""
     asked = next((name for name in ("fp32", "fp16", "bf16") if _asking_for(case, name)), None)
     return asked or ("fp16" if any(gpu.bf16 is False for gpu in case.training_gpus) else "bf16")
 
 
 def usable_precisions(case: Case) -> tuple[str, ...]:
-    """Best first. torch claims bf16 on every ROCm build, so the tables decide that, and the probes may veto any."""
+    """List the precisions fit for training, best first. torch always claims bf16, so tables and trials decide."""
     live, gpus = case.snapshot.live, case.training_gpus
     if not (live.devices if live and live.devices is not None else gpus):
         return ("fp32",)
@@ -67,7 +67,7 @@ def usable_precisions(case: Case) -> tuple[str, ...]:
 
 
 def tested_precisions(case: Case) -> tuple[str, ...]:
-    """The usable precisions in which products and attention passed on every GPU that should train."""
+    """List the usable precisions in which products and attention passed on every GPU that should train."""
     passed = {(t.kind, t.subject, t.device) for t in case.trials(*COMPUTE) if t.result == "ok"}
     devices = {trial.device for trial in case.trials(*COMPUTE)} - spare_gpus(case)
     return tuple(

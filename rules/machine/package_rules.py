@@ -59,7 +59,7 @@ def unmet(case: Case, needed: Requirement, by: Package | None) -> Unmet | None:
 
 
 def _unmet(case: Case, how: str) -> Iterator[Unmet]:
-    """Of the recipe's requirements, and of their own."""
+    """Yield the unmet requirements of the recipe, and of the packages that it requires."""
     for wanted in parsed(case.goal.requirements):
         owner = case.packages.get(wanted.name) if wanted.name not in _HAVE_OWN_RULES else None
         for needed, by in [

@@ -56,7 +56,7 @@ def may_be(synced: Synced, version: str) -> bool:
 
 
 def _is_rocm(synced: Synced) -> bool | None:
-    """None for an index of the user's own, whose builds are not known until they are locked."""
+    """Whether a sync brings a ROCm build. None for the user's own index, whose builds are unknown until locked."""
     stated = local_tag(synced.version or synced.specifier or "")
     if _OTHER_BACKEND.search(stated or synced.source):
         return False
@@ -66,7 +66,7 @@ def _is_rocm(synced: Synced) -> bool | None:
 
 
 def _keeps(synced: Synced, build: Package) -> bool:
-    """Without a lock, the version does not tell the build, so its source must."""
+    """Whether a sync keeps this build. Without a lock, the version does not tell the build, so its source must."""
     same_source = _is_rocm(synced) is not False or synced.source == build.installer == CONDA
     return may_be(synced, build.version) and bool(synced.version or same_source)
 

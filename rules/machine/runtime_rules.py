@@ -79,7 +79,7 @@ def _entries(case: Case, name: str) -> list[str]:
 
 
 def _system_folders(case: Case) -> list[str]:
-    """Where the system has the very release that torch was built on."""
+    """List the folders where the system has the very release that torch was built on."""
     installs = case.snapshot.rocm.installs
     return [f"{install.path}/lib" for install in installs if numbers(install.version)[:2] == case.rocm[:2] != ()]
 
@@ -144,7 +144,7 @@ def _drop_from_variables(case: Case, foreign: list[Library]) -> Fix | None:
 
 
 def _foreign_blas_kernels(case: Case, own: str) -> Findings:
-    """A folder that supplies a target which the build lacks is there on purpose."""
+    """Report rocBLAS kernels from elsewhere, unless they supply a target that the build lacks."""
     rocm, name = case.snapshot.rocm, "ROCBLAS_TENSILE_LIBPATH"
     shipped = need_rocm_torch(case).blas_targets or ()
     gpus = [gpu for gpu in case.training_gpus if gpu.runs_as in shipped]
@@ -160,7 +160,7 @@ def _foreign_blas_kernels(case: Case, own: str) -> Findings:
 
 
 def _amdsmi_ahead(case: Case) -> Findings:
-    """PyPI numbers the bindings like ROCm. The copy that comes with ROCm has the library's own, far higher number."""
+    """Report amdsmi bindings newer than ROCm. PyPI numbers them like ROCm; ROCm's own copy has a far higher number."""
     bindings, system = case.packages.get("amdsmi"), next(iter(case.snapshot.rocm.installs), None)
     if not (bindings and system) or series(bindings.version) not in case.tables.rocm or imports_fine(case, "torch"):
         return

@@ -84,7 +84,7 @@ def torch_cpu_build(case: Case) -> Findings:
 
 
 def _torch_floors(case: Case) -> Iterator[tuple[str, str]]:
-    """Who asks, and for at least which version."""
+    """Yield who asks for torch, and for at least which version."""
     needs = {needed.name: needed for needed in filter(None, map(requirement, case.goal.requirements))}
     stated = [(_("the recipe"), needs.pop("torch").specifier)] if "torch" in needs else []
     for package in filter(None, map(case.packages.get, needs)):

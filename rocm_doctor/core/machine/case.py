@@ -176,7 +176,7 @@ class Case:
         unlimited = all(clause.operator in (">", ">=") for clause in needed.specifier)
         return unlimited and needed.name in map(name_of, self.goal.requirements)
 
-    @cached_property
+    @property
     def versions(self) -> dict[str, str]:
         return {name: package.version for name, package in self.packages.items()}
 
