@@ -49,8 +49,6 @@ def check(
     """
     from rocm_doctor.core.text import shell
     from rocm_doctor.machine.diagnosis import Request, diagnose
-    from rocm_doctor.machine.outputs.next_steps import next_step, step_lines
-    from rocm_doctor.machine.outputs.text import report_lines
     from rocm_doctor.machine.snapshot_file import is_snapshot
     from rocm_doctor.reports.lines import next_line
 
@@ -90,6 +88,9 @@ def check(
 
         output.say(to_markdown(case, report))
     else:
+        from rocm_doctor.machine.outputs.next_steps import next_step, step_lines
+        from rocm_doctor.machine.outputs.text import report_lines
+
         output.show(report_lines(report, verbose=verbose))
         if request.snapshot_file and any(found.fix and found.fix.actions for found in report.problems):
             output.show([next_line(shell("rocm-doctor", "fix", "--dry-run", "--from", str(request.snapshot_file)))])

@@ -23,8 +23,9 @@ LAYER_NAMES: dict[Layer, str] = {
     "system": N_("System"),
 }
 # A command for a cell is not broken, so that it can be pasted.
-_BREAKS = re.compile(
-    r"(?:[^\s\u4e00-\u9fff]*`[%!][^`]*`[.,;:)]*|（?[\u4e00-\u9fff]|[^\s\u4e00-\u9fff，。；：、）？]+|\S)[，。；：、）？]*\s*"
+_BREAKS = (
+    r"(?:[^\s\u4e00-\u9fff]*`[%!][^`]*`[.,;:)]*|（?[\u4e00-\u9fff]|[^\s\u4e00-\u9fff，。；：、）？]+|\S)"
+    r"[，。；：、）？]*\s*"
 )
 _HANGS = re.compile(r"[-✓✗!i] \S+ {2,}| *[-?✓✗!] ")  # A row of a table, or an item of a list.
 
@@ -61,7 +62,7 @@ def wrapped(text: str, width: int, *, fold: bool = False) -> Iterator[str]:
     """Wrap a text and keep its indent. Chinese may break after any character, but never before punctuation."""
     indent = text[: len(text) - len(text.lstrip())]
     line, hang = indent, " " * cells(hanging[0]) if (hanging := _HANGS.match(text)) else indent
-    words, room = _BREAKS.findall(text.lstrip()), max(1, width - len(hang))
+    words, room = re.findall(_BREAKS, text.lstrip()), max(1, width - len(hang))
     if fold:  # A path that is longer than a line.
         words = [word[at : at + room] for word in words for at in range(0, len(word), room)]
     for word in words:

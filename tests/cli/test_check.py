@@ -161,7 +161,7 @@ def test_a_static_check_imports_nothing_heavy(environment):
         line.split("|")[-1].strip()
         for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
     }
-    assert "rocm_doctor.machine.judging" in imported
+    assert "rocm_doctor.rules.engine" in imported
     ours = {name.removeprefix("rocm_doctor.") for name in imported if name.startswith("rocm_doctor.")}
     assert {name.partition(".")[0] for name in ours} <= {
         "changes", "cli", "core", "environment", "in_target", "machine", "models", "probes", "reports", "rules",
