@@ -1,4 +1,4 @@
-"""Answers and loss on the held-out rows, in batches."""
+"""Measure a model's answers and loss on the held-out rows, in batches."""
 
 import copy
 import json
@@ -60,7 +60,7 @@ class Evaluator:
         return ShownRow(text, earlier, row["completion"])
 
     def shown_answers(self, model: Any, most: int, seconds: float = math.inf) -> list[str]:
-        """One at a time and without padding, as the model card's code asks."""
+        """Answer the questions that the reports show, one at a time and unpadded, as the model card's code does."""
         answers, deadline = [], time.monotonic() + seconds
         generation = copy.deepcopy(self.generation)
         generation.max_new_tokens = self.asking.most_tokens
@@ -110,7 +110,7 @@ class Evaluator:
         return [found[index] for index in range(len(pool))]
 
     def run(self, model: Any, rows: int, seconds: float, fewest: int = 0) -> Evaluation:
-        """Pools of rows grow until `rows` or `seconds` is reached. Whole pools keep the sample fair to long rows."""
+        """Evaluate ever larger pools of rows, up to `rows` or `seconds`. Whole pools are fair to long rows."""
         model.eval()
         model.generation_config = self.generation  # A checkpoint's own would fill in sampling and penalties.
         found, size, began, answering = Evaluation(), FIRST_POOL, time.monotonic(), 0.0

@@ -20,7 +20,7 @@ def _of_the_network(error: BaseException) -> bool:
 
 
 def _refusal(error: BaseException) -> Stop | None:
-    """ModelScope's own errors hold a status, and no response."""
+    """Tell which refusal an HTTP error stands for. ModelScope's own errors hold a status, and no response."""
     response: Any = getattr(error, "response", None)
     if (status := getattr(error if response is None else response, "status_code", None) or 0) < 400:
         return None
@@ -36,7 +36,7 @@ def _refusal(error: BaseException) -> Stop | None:
 
 
 def _explain(error: BaseException | None) -> Stop:
-    """Both libraries wrap an HTTP status in errors that blame the connection."""
+    """Name the kind of failure. Both libraries wrap an HTTP status in errors that blame the connection."""
     chain = []
     while error:
         chain.append(error)
@@ -51,7 +51,7 @@ def _explain(error: BaseException | None) -> Stop:
 
 
 def _promptly(ask: Callable[[], Any], seconds: int) -> Any:
-    """A blocked hub swallows packets and name lookups, and the libraries' own timeouts cover only some of that."""
+    """Wait a limited time for the hub. A blocked one swallows packets, which the libraries' timeouts may miss."""
 
     def give_up() -> None:
         channel.send(failure=Stop("unreachable", f"no answer in {seconds} s").failure)

@@ -61,7 +61,7 @@ class OrderedTrainer(SFTTrainer):  # type: ignore[misc]
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         def share(done: int) -> float:
-            """It rises, holds, and falls over the second half. A callback may change `max_steps` on the way."""
+            """Give the share of the full rate. A callback may change `max_steps` on the way."""
             return float(min(1, (done + 1) / WARMUP_STEPS, 2 * (1 - done / max(self.state.max_steps, done + 1))))
 
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer or self.optimizer, share)

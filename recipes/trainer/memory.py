@@ -1,4 +1,4 @@
-"""How much memory the run takes, and the batch that fits in what is left."""
+"""Measure the memory that the run takes, and find the batch that fits in what is left."""
 
 import gc
 import resource
@@ -28,7 +28,7 @@ def release() -> None:
 
 
 def smaller(settings: Settings, job: Job) -> Settings | None:
-    """Half the batch at the same effective size; at one row, checkpointing; then nothing."""
+    """Return the next settings to try: half the batch at the same effective size, and at last checkpointing."""
     if settings.batch > 1:
         batch = max(size for size in range(1, settings.batch // 2 + 1) if job.batch % size == 0)
         return Settings(batch, job.batch // batch, settings.checkpointing)

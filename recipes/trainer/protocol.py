@@ -1,4 +1,4 @@
-"""What the doctor asks for and what comes back. Saved runs hold these, so a new field needs a default."""
+"""The smoke job's arguments and the values it reports. Saved runs hold these, so a new field needs a default."""
 
 from dataclasses import dataclass, field, replace
 
@@ -127,7 +127,7 @@ class Trained:
 
 @dataclass
 class Evaluation:
-    """Of the first rows of test.jsonl, in their order."""
+    """The answers and losses of the first rows of test.jsonl, in their order."""
 
     rows: int = 0
     answers: list[str] = field(default_factory=list)

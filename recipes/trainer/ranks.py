@@ -1,4 +1,4 @@
-"""Several processes under torchrun. All train together; the first alone evaluates and saves."""
+"""Coordinate the processes under torchrun. All train together; the first alone evaluates and saves."""
 
 import datetime
 import os
@@ -23,7 +23,7 @@ def is_first() -> bool:
 
 
 def of_each(value: Any) -> list[Any]:
-    """Every rank must call it, so it is also where they wait for each other."""
+    """Gather each rank's value. Every rank must call it, so it is also where they wait for each other."""
     if not (distributed.is_available() and distributed.is_initialized()):
         return [value]
     values = [None] * distributed.get_world_size()

@@ -148,7 +148,7 @@ class Encoder:
         return [*self._tokens(text if self.chat or plain else f" {text}"), self.end]
 
     def fit(self, row: Row, answer_length: int) -> tuple[str, list[Row]]:
-        """A long row loses its oldest turns and then the end of its text, never the template around it."""
+        """Cut a row to the length limit: its oldest turns go first, then the end of its text, never the template."""
         text, earlier = row["prompt"], list(row.get("earlier", ()))
         # A prompt that lists many labels must not crowd the text out.
         room = max(self.limit - min(self.overhead, self.limit // 2) - answer_length, FEWEST_TOKENS)
@@ -183,7 +183,7 @@ def _grouped(items: Iterable[Item], class_of: Callable[[Item], Hashable]) -> lis
 
 
 def in_proportion(items: Iterable[Item], class_of: Callable[[Item], Hashable]) -> list[Item]:
-    """Interleaved, so that any first part has each class in its share, to within about a row for each class."""
+    """Interleave the classes, so that any first part has each in its share, to within about a row."""
     groups = _grouped(items, class_of)
     placed = [((at + 0.5) / len(group) if at else 0, item) for group in groups for at, item in enumerate(group)]
     return [item for _place, item in sorted(placed, key=lambda pair: pair[0])]
@@ -194,7 +194,7 @@ def _characters(row: Row) -> int:
 
 
 def shortest_share(rows: list[Row], share: float, *, labelled: bool) -> list[Row]:
-    """Of each class by itself, since the texts of one are often longer than those of another."""
+    """Keep the shortest rows of each class by itself, since the texts of one are often longer than another's."""
     if (share := max(share, FEWEST_KEPT / len(rows))) >= 1:
         return rows
     classes = _grouped(rows, lambda row: labelled and row["completion"])
@@ -202,7 +202,7 @@ def shortest_share(rows: list[Row], share: float, *, labelled: bool) -> list[Row
 
 
 def training_order(rows: list[Row], batch: int, seed: int, *, labelled: bool) -> Iterator[int]:
-    """The rows' numbers, without end. Wherever training stops, it has met the classes in their shares.
+    """Yield the rows' numbers without end, so that any first part has the classes in their shares.
 
     Padding would take half the time, so each class gives its shortest rows to the same batches.
     """

@@ -38,7 +38,7 @@ def make_tokenizer(texts: Iterable[str]) -> Any:
 
 
 def gemma4(vocabulary: int, heads: tuple[int, int]) -> Any:
-    """All that sets Gemma 4 apart: towers, per-layer embeddings, two kinds of attention, and shared keys and values."""
+    """Build a Gemma 4 with towers, per-layer embeddings, two kinds of attention, and shared keys and values."""
     tower = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.Gemma4Config(
         text_config={
@@ -84,7 +84,7 @@ def llama(vocabulary: int, heads: tuple[int, int]) -> Any:
 def save_checkpoint(
     folder: Path, texts: Iterable[str], seed: int, *, is_gemma4: bool = True, heads: tuple[int, int] = (16, 32)
 ) -> None:
-    """`heads` are their sizes in the sliding layers and in the full ones."""
+    """Save a random model and its tokenizer. `heads` are the head sizes of the sliding and the full layers."""
     torch.manual_seed(seed)
     tokenizer = make_tokenizer(texts)
     model = (gemma4 if is_gemma4 else llama)(len(tokenizer), heads)

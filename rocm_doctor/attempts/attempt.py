@@ -125,7 +125,7 @@ def _failure(
     memory: MemoryWatch,
     examine: Callable[[], Diagnosis | None],
 ) -> Failure | None:
-    """The first process that died is the cause, whatever a shell or a launcher made of its status."""
+    """Judge the ending by the first process that died, whatever a shell or a launcher made of its status."""
     raised = next((printable(real(raised.report)) for raised in record.all("raised")), "")
     evidence = raised if raised and (not status or last_line(raised) not in log) else log
     hidden = not status and bool(raised or (record.vanished and _SIGNALLED.search(log)))
@@ -154,7 +154,7 @@ def attempt(
         sandbox(containment, _order(job, variant, instruments, observation.scratch)) as box,
     ):
         record, end = observation.record, None
-        monitor = JobMonitor(observation, limits, instruments.shortening)
+        monitor = JobMonitor(observation, limits, instruments)
         try:
             with reaped(_observed(box, observation, variant, instruments)) as reaper, contextlib.ExitStack() as serving:
                 if reaper.listener:

@@ -11,7 +11,7 @@ class Shortening(msgspec.Struct, frozen=True):
 
 
 class Instruments(msgspec.Struct, frozen=True, kw_only=True):
-    """Without any, only the labels and the gradients of some steps are looked at."""
+    """The observer's optional parts. Without any, it looks only at the labels and the gradients of some steps."""
 
     tracing: bool = False  # Every step, the job's own loss, the shapes of its operations, and where NaN starts.
     timing: bool = False  # Wait for the GPU after each phase of a step.

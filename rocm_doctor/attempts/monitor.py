@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from rocm_doctor.attempts.instruments import Shortening
+from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.observing import Observation
 from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.tasks import COPY
@@ -41,10 +41,11 @@ class Limits(NamedTuple):
 
 
 class JobMonitor:
-    def __init__(self, observation: Observation, limits: Limits, shortening: Shortening | None) -> None:
+    def __init__(self, observation: Observation, limits: Limits, instruments: Instruments) -> None:
         self.observation, self.record = observation, observation.record
         self.time_limit, self.patience = limits
-        self.to_end = not shortening or shortening.to_end
+        self.needs_observer = instruments.withholding or bool(instruments.shortening)
+        self.to_end = not instruments.shortening or instruments.shortening.to_end
         self.output, self.memory = b"", MemoryWatch()
         self.began = self._moved = self._worked = self._looked = time.monotonic()
         self._counts: object = None
@@ -99,7 +100,7 @@ class JobMonitor:
                     self._note_memory(process.pid)
                 elif process.name() == "sleep":  # A script that waits on purpose does not hang.
                     self._moved = now
-                elif self._is_unobserved(process, now):
+                elif self.needs_observer and self._is_unobserved(process, now):
                     return "unobserved"
                 counters = process.io_counters()
                 moved += counters.read_chars + counters.write_chars + counters.read_bytes

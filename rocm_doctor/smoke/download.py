@@ -93,7 +93,7 @@ def _modelscope_missing(case: Case) -> Finding:
 
 
 def fetch(download: Download, source: Source, case: Case, recipe: str, trainer: Trainer) -> tuple[Path, Source]:
-    """The folder, and the source for the next download: a hub that was unreachable is not tried again."""
+    """Download, and return the folder and the next download's source: an unreachable hub is not tried again."""
     findings = []
     if source != "modelscope":
         found = _attempt(download, "huggingface", PATIENCE_SECONDS[source], recipe, trainer)

@@ -1,4 +1,4 @@
-"""How a run fared at each gate, and whether a failure says anything of the stack."""
+"""Judge a smoke run: the observer's findings, its gates, and whether a failure says anything of the stack."""
 
 import dataclasses
 from typing import Literal
@@ -53,7 +53,7 @@ def _holds(ruling: Ruling) -> bool:
 
 
 def too_short(record: Record) -> bool:
-    """Whether there were too few steps, or too few rows were evaluated, for learning to show."""
+    """Tell whether there were too few steps, or too few rows were evaluated, for learning to show."""
     trained, after = record.observed.trained, record.observed.after
     if not (trained and after):
         return False

@@ -17,7 +17,7 @@ from rocm_doctor.smoke.plan import PlannedRun, SmokePlan, four_bit_obstacle, sho
 
 
 def _forms(run: PlannedRun, dtype: str, plan: SmokePlan, diagnosis: Diagnosis) -> list[PlannedRun]:
-    """The run in that precision, then what could stand in for it in less memory."""
+    """List the run in that precision, and then the runs that could stand in for it in less memory."""
     wanted = replace(run, precisions=(dtype,), downloads=())
     if plan.expected == "cpu":
         return [wanted]
@@ -30,7 +30,7 @@ def _forms(run: PlannedRun, dtype: str, plan: SmokePlan, diagnosis: Diagnosis) -
 
 
 def retry_in(dtype: str, record: Record, run: PlannedRun, plan: SmokePlan, diagnosis: Diagnosis) -> Job | Finding:
-    """The job to start next, or a finding that says why none fits."""
+    """Return the job to start next, or a finding that says why none fits."""
     job, case = record.job, diagnosis.case
     size = run.size or (None if job.build_tiny else measure(Path(job.model)))
     forms = _forms(replace(run, size=size), dtype, plan, diagnosis)

@@ -1,4 +1,4 @@
-"""Which recipes to run, on which device and in which precision, and what each would download."""
+"""Plan a smoke run: its recipes, its device and precision, and what it would download."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -85,7 +85,7 @@ class SmokePlan(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def check_inputs(options: SmokeOptions) -> None:
-    """What can be refused before anything is changed."""
+    """Refuse bad data or a bad encoding before anything is changed."""
     if options.data:
         find_sources(options.data, options.columns, options.dataset)
     try:
@@ -115,7 +115,7 @@ def _best_gpu(case: Case) -> Device | None:
 
 
 def _gpu_mask(case: Case, count: int) -> str | None:
-    """With several GPUs in sight the Trainer would spread over them all, an integrated one included."""
+    """Name the GPUs to leave visible. The Trainer would spread over all, an integrated one included."""
     gpu, env = _best_gpu(case), case.snapshot.env
     if gpu:
         alike = [other for other in case.training_gpus if other in case.visible_gpus and other.gfx == gpu.gfx]
@@ -180,7 +180,7 @@ def _planned(diagnosis: Diagnosis, plan: SmokePlan, name: str, model: str | None
 
 
 def shortage(run: PlannedRun, plan: SmokePlan, case: Case, share: float = 1.0) -> str | None:
-    """Why the run would not fit this machine, even if it took only `share` of its estimate."""
+    """Say why the run would not fit this machine, even if it took only `share` of its estimate."""
     if not run.size:
         return None
     needs, gpu = estimate(run.size, run.precisions[0], four_bit=run.recipe.four_bit), _best_gpu(case)
@@ -206,7 +206,7 @@ def four_bit_obstacle(diagnosis: Diagnosis) -> str | None:
 
 
 def _largest(diagnosis: Diagnosis, plan: SmokePlan) -> PlannedRun:
-    """Gemma 4 where it fits the GPU, else SmolLM2: on a CPU, only that one learns within the budget."""
+    """Choose Gemma 4 where it fits the GPU, else SmolLM2: on a CPU, only that one learns within the budget."""
     model, data = plan.options.model, plan.options.data
     names = [DEFAULT] if four_bit_obstacle(diagnosis) or plan.expected == "cpu" else [DEFAULT, QLORA]
     if model:
@@ -223,7 +223,7 @@ def _largest(diagnosis: Diagnosis, plan: SmokePlan) -> PlannedRun:
 
 
 def plan_device(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
-    """A plan with no runs yet."""
+    """Choose the device, and return a plan that has no runs yet."""
     expected = expected_device(diagnosis.report, options)
     return SmokePlan(
         options=options,
@@ -234,7 +234,7 @@ def plan_device(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
 
 
 def plan_smoke(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
-    """Reads the disk, never the network. With no recipe named: the tiny one, then the largest that fits."""
+    """Plan the named recipe, or else the tiny one and then the largest that fits. It uses no network."""
     check_inputs(options)
     plan = plan_device(diagnosis, options)
     if options.recipe or options.model == TINY:

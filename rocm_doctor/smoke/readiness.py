@@ -1,4 +1,4 @@
-"""When the whole job may go on to the smoke run, and when it has succeeded."""
+"""Decide whether `heal` may go on to the smoke run, and whether it has succeeded."""
 
 from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.rules.machine import having

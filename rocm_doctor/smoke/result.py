@@ -30,7 +30,7 @@ class TrainingFigures(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Baseline(msgspec.Struct, frozen=True):
-    """Always answering the commonest label of the evaluated rows."""
+    """The score of always answering with the commonest label of the evaluated rows."""
 
     label: str
     accuracy: float

@@ -44,7 +44,7 @@ class _Converted(msgspec.Struct):
 
 @contextlib.contextmanager
 def _parquet_table(file: Path, trainer: Trainer) -> Iterator[Table]:
-    """Through the examined environment's pyarrow, which is several times the doctor's own size."""
+    """Read Parquet with the examined environment's pyarrow, which is several times the doctor's own size."""
     with tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="rocm-doctor-") as lines:
         task, seen = (
             Task("read_parquet", {"file": str(file), "output": lines.name}, _Converted, TIMEOUT_SECONDS),

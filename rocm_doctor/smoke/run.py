@@ -38,7 +38,7 @@ def run_smoke(
     on_event: Callable[[SmokeProgress], None] = lambda event: None,
     cancel: threading.Event | None = None,
 ) -> SmokeResult:
-    """The result of the last run that was made. `may_download` is asked only once the runs before it have passed."""
+    """Make the plan's runs, and return the last one's result. A download is asked for only after earlier passes."""
     trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, cancel), on_event)
     results: list[SmokeResult] = []
     with file_errors():
@@ -72,7 +72,7 @@ def file_errors() -> Iterator[None]:
 def _obstacle(
     run: PlannedRun, plan: SmokePlan, budget: float, case: Case, may_download: MayDownload
 ) -> tuple[str, str | None] | None:
-    """Why this run is not to be made, and the command that would make it."""
+    """Say why this run is not to be made, with the command that would make it."""
     options = plan.options
     # What was asked for and is on disk is tried whatever the estimate says.
     worth_sparing = run.downloads or not (options.recipe or options.model or run.model_id == TINY)
@@ -133,7 +133,7 @@ def finish(record: Record, options: SmokeOptions | None, case: Case) -> SmokeRes
 
 
 def _next_command(result: SmokeResult, record: Record, options: SmokeOptions | None, case: Case) -> str | None:
-    """`options` is None when a saved run was evaluated again: what it was started with is not kept."""
+    """Choose the command to suggest next. A saved run that was evaluated again has no `options`."""
     if result.passed or (result.outcome == "undecided" and not options):
         return None
     if options and result.outcome == "undecided":

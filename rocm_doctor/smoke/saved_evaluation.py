@@ -28,7 +28,7 @@ from rocm_doctor.smoke.trainer_task import Trainer
 
 
 def _opened(path: Path) -> Record:
-    """`path` is a run's folder, or that of an adapter within it."""
+    """Load the record for an evaluation, from a run's folder or that of an adapter within it."""
     above = path.parents if (path / "adapter_config.json").is_file() else ()
     folder = next((folder for folder in (path, *above) if (folder / FILE).is_file()), path)
     record, adapter = load_record(folder), "adapter" if folder == path else str(path.relative_to(folder))
@@ -53,7 +53,7 @@ def _forget_the_training(record: Record) -> None:
 
 
 def _model_here(record: Record) -> Path | None:
-    """None: it has to be downloaded."""
+    """Find the run's base model on this machine. None: it has to be downloaded."""
     job = record.job
     if (folder := Path(job.folder, "model") if job.build_tiny else Path(job.model)).is_dir():
         return folder
@@ -70,7 +70,7 @@ def evaluate_again(
     on_event: Callable[[SmokeProgress], None] = lambda event: None,
     cancel: threading.Event | None = None,
 ) -> SmokeResult:
-    """What was seen while the run's own adapter trained counts too, if the device and the libraries are the same."""
+    """Judge a saved adapter. What was seen of its training counts too, on the same device and libraries."""
     record = _opened(Path(os.path.abspath(path)))
     trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, cancel), on_event)
     if not (model := _model_here(record)):

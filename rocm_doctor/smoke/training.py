@@ -54,7 +54,7 @@ class _Follower:
         self.training_began = 0.0
 
     def on_tick(self, seen: JobRecord) -> bool:
-        """Return True once the training has gone so wrong that the job is to be stopped."""
+        """Take in the new events. Return True once the training has gone so wrong that it is to be stopped."""
         if (cancel := self.trainer.runner.cancel) and cancel.is_set():
             raise Cancelled(_("Cancelled."))
         observed, fault = self.record.observed, fatal_fault(seen)

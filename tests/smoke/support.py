@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import tarfile
 from pathlib import Path
 
 from rocm_doctor.environment.tasks import TaskRunner
@@ -11,6 +12,13 @@ from rocm_doctor.smoke.trainer_task import Trainer
 from rocm_doctor.tables.recipes import load_recipe
 
 FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def released_run(commit, folder):
+    """Unpack a run's folder, just as that commit's `smoke` left it."""
+    with tarfile.open(FIXTURES / "released-runs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / f"run-{commit}"
 
 
 def gates_with(status, result):

@@ -10,7 +10,7 @@ from rocm_doctor.core.findings import Require
 from rocm_doctor.rows.sentences import FEELINGS
 from rocm_doctor.smoke.plan import SmokeOptions, plan_smoke
 from tests.smoke.hub import Hub
-from tests.smoke.support import FIXTURES, finding_ids, gates_with, write_files
+from tests.smoke.support import FIXTURES, finding_ids, gates_with, released_run, write_files
 from tests.support.machines import diagnosis_of, machine, package
 
 pytestmark = pytest.mark.slow
@@ -40,8 +40,8 @@ def refusing_address(monkeypatch):
 
 
 @pytest.fixture
-def checkpoint(smoke):
-    return {file.name: file.read_bytes() for file in Path(smoke(steps=3).folder, "model").iterdir()}
+def checkpoint(tmp_path):
+    return {file.name: file.read_bytes() for file in (released_run("04e2b47", tmp_path) / "model").iterdir()}
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
-"""Run folders of earlier releases still open. The archive holds each just as that commit's `smoke` left it."""
+"""Run folders of earlier releases still open."""
 
 import json
-import tarfile
 
 import pytest
 
@@ -9,14 +8,12 @@ from rocm_doctor.smoke.outputs.saved_run import load_record
 from rocm_doctor.smoke.plan import SmokeOptions
 from rocm_doctor.smoke.result import result_of
 from rocm_doctor.smoke.saved_evaluation import evaluate_again
-from tests.smoke.support import FIXTURES, gates_with
+from tests.smoke.support import gates_with, released_run
 
 
 @pytest.fixture(params=["920bbd1", "04e2b47"])
 def folder(request, tmp_path):
-    with tarfile.open(FIXTURES / "released-runs.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / f"run-{request.param}"
+    return released_run(request.param, tmp_path)
 
 
 def test_its_record_is_judged_as_it_was(folder):

@@ -1,4 +1,4 @@
-"""All that is known of one run. Saved runs hold it, so a new field needs a default."""
+"""The record of one smoke run. Saved runs hold it, so a new field needs a default."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ Expected = Literal["amd-gpu", "any-gpu", "cpu"]
 
 
 class Observed(msgspec.Struct, kw_only=True):
-    """What the child has reported, under the names that it sends. None: it did not get that far."""
+    """What the smoke job has reported, under the names that it sends. None: it did not get that far."""
 
     phase: str = "import"
     versions: dict[str, str] = {}

@@ -103,7 +103,7 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
 
 
 def _keep(record: Record, result: SmokeResult) -> None:
-    """The user may have made a file their own since it was first written."""
+    """Write the record, the model card and the script. A file that the user may have edited is left alone."""
     folder = Path(record.job.folder)
     card = folder / record.job.adapter / "README.md"
     if record.observed.after and card.parent.is_dir() and not card.exists():
@@ -118,7 +118,7 @@ def _keep(record: Record, result: SmokeResult) -> None:
 
 
 def save(record: Record, result: SmokeResult) -> SmokeResult:
-    """The result comes back with its files listed. Mere scores leave the reports of the training as they are."""
+    """Write the run's files, and return the result with their names. Mere scores get a folder of their own."""
     _keep(record, result)
     folder = Path(record.job.folder, f"{record.job.adapter}-scores" if record.scored_only else "")
     folder.mkdir(exist_ok=True)

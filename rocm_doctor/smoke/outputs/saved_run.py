@@ -1,4 +1,4 @@
-"""A run as run.json, from which it can be judged and evaluated again."""
+"""Save and load run.json, from which a run can be judged and evaluated again."""
 
 from pathlib import Path
 
@@ -32,5 +32,5 @@ def runs_folder() -> Path:
 
 
 def saved_runs() -> list[Path]:
-    """Those that have trained, oldest first."""
+    """List the folders of the runs that have trained, oldest first."""
     return [file.parent for file in sorted(runs_folder().glob(f"[0-9]*/{FILE}"), key=lambda file: file.stat().st_mtime)]
