@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from rocm_doctor.core.files.kinds import kind_of
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
@@ -62,6 +61,8 @@ def step_lines(step: NextStep) -> Iterator[Line]:
 
 
 def lock_of(finding: Finding) -> Path | None:
+    from rocm_doctor.core.files.kinds import kind_of  # A check of no files never needs it.
+
     file = finding.location.file if finding.location else ""
     return Path(file) if kind_of(file) == "lock" else None
 
