@@ -7,7 +7,6 @@ from typing import Literal
 from rocm_doctor.attempts.attempt import Attempt
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.runs.job_record import location_of
 from rocm_doctor.rehearsal.crashes import (
     INCOMPLETE,
     caught_at_the_end,
@@ -16,6 +15,7 @@ from rocm_doctor.rehearsal.crashes import (
     place_text,
     waits_for_the_network,
 )
+from rocm_doctor.rehearsal.omissions import omissions
 
 Outcome = Literal["passed", "failed", "not-proven"]
 # Scripts often ask for NVIDIA's tools just to print something.
@@ -55,12 +55,7 @@ def _open_questions(run: Attempt) -> Iterator[Finding]:
     elif missing := _NOT_STARTED.search(run.log):
         message = _("A part of the job could not be started, and the rest went on without it.")
         yield incomplete(message, _("Install or correct it, or take it out of the job."), missing[0][:400])
-    elif lines := list(dict.fromkeys(record.all("unreached"))):
-        message = _("No fault was found, but the short run did not reach this code.")
-        advice = _("Raise --steps, or let an option of the job lower its number of steps while you rehearse.")
-        places = (place_text(line.file, line.number, line.text) for line in lines)
-        yield incomplete(message, advice, *places, location=location_of(lines[0].file, lines[0].number))
-    elif run.end == "finished":
+    elif run.end == "finished" and not any(line.purpose == "after-training" for line in record.all("unreached")):
         message = _("No fault was found, but what follows the training was not reached: saving, merging, later stages.")
         line = record.line("train", "backward")
         after = (
@@ -79,4 +74,4 @@ def ending_findings(run: Attempt, judged: Sequence[Finding]) -> list[Finding]:
     if run.failure:
         crash = crash_finding(run, run.failure)
         return [*judged, *[crash] * (crash.id not in errors)]
-    return [*judged, *(() if errors else _open_questions(run))]
+    return [*judged, *(() if errors else (*_open_questions(run), *omissions(run.record)))]

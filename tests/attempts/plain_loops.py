@@ -244,22 +244,26 @@ def counter_is_a_property():
             note("cannot be reached")
 
 
-def run(name):
+def noted(loop):
     notes.clear()
     made[0] = 0
-    globals()[name]()
+    loop()
     job.end_training()
     return [notes[:], made[0]]
 
 
-sys.modules["torch"] = types.SimpleNamespace(distributed=types.SimpleNamespace(is_available=bool))
-plain_loops.install()
-results = {name: run(name) for name in sys.argv[1:]}
-for _ in range(10**6):
-    step()
-if sys.version_info >= (3, 9):  # noqa: UP036
-    for _ in range(10**6): step()  # fmt: skip  # noqa: E701
-print(json.dumps(results), flush=True)
-while True:
-    plain_loops.RUN_ON_SECONDS = 0
-    step()
+def run(names, loops):
+    sys.modules["torch"] = types.SimpleNamespace(distributed=types.SimpleNamespace(is_available=bool))
+    plain_loops.install()
+    print(json.dumps({name: noted(loops[name]) for name in names}), flush=True)
+
+
+if __name__ == "__main__":
+    run(sys.argv[1:], globals())
+    for _ in range(10**6):
+        step()
+    if sys.version_info >= (3, 9):  # noqa: UP036
+        for _ in range(10**6): step()  # fmt: skip  # noqa: E701
+    while True:
+        plain_loops.RUN_ON_SECONDS = 0
+        step()

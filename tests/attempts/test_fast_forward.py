@@ -31,9 +31,53 @@ EXPECTED = {
     "numbered_beforehand": [[800], 8],
     "in_a_closure": [[[8999, 9000]], 9],
 }
+# What each loop of omitting_loops.py notes, and what is reported of it: the reason, the line and the detail.
+OMITTED = {
+    "early_stopping": [["99999", "after"], []],
+    "early_stopping_that_fails": [
+        ["after"],
+        [("failing-branch", "note(last_words(kept))", "TypeError: object of type 'int' has no len()")],
+    ],
+    "stopper_object": [["waited", "stopped"], []],
+    "best_that_never_came": [["weights"], []],
+    "switched_off": [["hourly"], []],
+    "only_read": [[], [("branch", "note(history[50])", "")]],
+    "misspelt": [[], [("failing-branch", "note(lost)  # noqa: F821", "NameError: name 'lost' is not defined")]],
+    "list_runs_out": [[], [("runs-out", "next(items)", "99,999 / 100,000")]],
+    "list_lasts": [[], []],
+    "generator_runs_out": [[], [("runs-out", "next(items)", "99,000 / 100,000")]],
+    "generator_lasts": [[], []],
+    "counted_while_runs_out": [[], [("may-run-out", "next(items)", "500 / 99,994")]],
+    "renewed": [[], []],
+    "sweep": [[], [("sweep", "for _setting in settings:", "")]],
+    "seeds": [[], [("repeats", "for _setting in settings:", "")]],
+    "rotation": [[], []],
+    "rotation_from_zero": [[], []],
+    "rotation_too_soon": [[], [("never-saved", 'shutil.rmtree(f"{kept}-{first}/step-{n - kept}")', "step-0")]],
+    "rotation_out_of_step": [
+        [],
+        [
+            ("never-saved", 'shutil.rmtree(f"{kept}-{first}/step-{n - kept}")', name)
+            for name in ("step-300", "step-99300")
+        ],
+    ],
+}
+in_each_python = pytest.mark.parametrize(
+    "python", [sys.executable, *OTHER_PYTHONS], ids=lambda python: Path(python).parents[1].name
+)
 
 
-@pytest.mark.parametrize("python", [sys.executable, *OTHER_PYTHONS], ids=lambda python: Path(python).parents[1].name)
+@in_each_python
+def test_what_the_skipped_steps_would_meet_is_run_or_reported(python, tmp_path):
+    run = observed([python, "-B", Path(__file__).with_name("omitting_loops.py"), *OMITTED], tmp_path)
+    assert (run.status, run.record.all("unseen"), run.record.all("raised")) == (0, [], []), run.output
+    noted = {name: notes for name, (notes, _steps) in json.loads(run.output).items()}
+    assert noted == {name: notes for name, (notes, _reported) in OMITTED.items()}
+    reported = [(line.purpose, line.text, line.detail) for line in run.record.all("unreached")]
+    assert reported == [line for _notes, lines in OMITTED.values() for line in lines]
+
+
+@in_each_python
 def test_each_shape_of_loop_reaches_its_end(python, tmp_path):
     run = observed([python, Path(__file__).with_name("plain_loops.py"), *EXPECTED], tmp_path)
     assert (run.status, run.record.all("unseen"), run.record.all("raised")) == (0, [], []), run.output

@@ -84,6 +84,7 @@ class SourceLine(msgspec.Struct, frozen=True):
     file: str
     number: int
     text: str
+    detail: str = ""
 
 
 def location_of(file: str, line: int) -> Location:

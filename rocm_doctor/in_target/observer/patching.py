@@ -115,9 +115,17 @@ def users_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def _source_line(purpose: str, file: str, number: int, detail: str = "") -> dict[str, Any]:
+    text = linecache.getline(file, number).strip()
+    return {"purpose": purpose, "file": file, "number": number, "text": text, "detail": detail[:400]}
+
+
 def note_line(purpose: str, *, each: bool = False) -> None:
-    """The first line of the user's own that serves this purpose, or each."""
+    """Report the first line of the user's own that serves this purpose, or each."""
     if (each or f"line {purpose}" not in _told) and (frame := next(users_frames(), None)):
-        file, number = frame.f_code.co_filename, frame.f_lineno
-        text = linecache.getline(file, number).strip()
-        tell_once("line", {"purpose": purpose, "file": file, "number": number, "text": text}, "" if each else purpose)
+        tell_once("line", _source_line(purpose, frame.f_code.co_filename, frame.f_lineno), "" if each else purpose)
+
+
+def note_unreached(reason: str, file: str, number: int, detail: str = "") -> None:
+    """Report a line of which the short run proves nothing. `rehearsal/omissions.py` lists the reasons."""
+    tell_once("unreached", _source_line(reason, file, number, detail))

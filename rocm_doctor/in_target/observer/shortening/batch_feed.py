@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import weakref
 from collections import deque
 from collections.abc import Mapping
@@ -11,9 +10,8 @@ from typing import Any
 import torch
 
 from ..job_state import job
-from ..patching import around, before, guarded, note_line, own, users_frames
-from . import row_search
-from .user_code import called, statements_at
+from ..patching import around, before, guarded, note_line, own
+from . import iterator_supply, row_search
 
 EVALUATION_BATCHES = 20
 
@@ -75,19 +73,10 @@ def shorten_evaluation(shorten: bool) -> float:
     return whole / ran if ran else 1.0
 
 
-def _is_ready_for_the_end() -> bool:
-    """A bare next(batches) counts on there being more."""
-    frame = next(users_frames(), None)
-    path = statements_at(frame.f_code.co_filename, frame.f_lineno) if frame else []
-    if not path or hasattr(path[-1], "body") or any(isinstance(node, ast.Try) for node in path[-2:]):
-        return True
-    return not any(isinstance(part, ast.Call) and "next" in called(part) for part in ast.walk(path[-1]))
-
-
 def _ends_the_epoch(iterator: Any) -> bool:
     """Each further epoch makes one step, since a loop may leave only after one."""
     due = job.explored if job.instruments.shortening["to_end"] else job.enough
-    if job.trainer or not due or job.steps == _first_steps.get(iterator) or not _is_ready_for_the_end():
+    if job.trainer or not due or job.steps == _first_steps.get(iterator) or iterator_supply.is_counted_on():
         return False
     _Feed.cut = True
     job.note_cut()

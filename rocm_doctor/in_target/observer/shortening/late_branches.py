@@ -10,8 +10,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ..job_state import job
-from .step_counters import Counter, counters_in, exits, leaves
-from .user_code import Loop, call_site, loops_of, tree, value_of
+from .step_counters import Counter, counters_in
+from .user_code import Loop, call_site, exits, is_pure, leaves, loops_of, statements_at, tree, value_of
 
 REMEMBERED_VALUES = 1000
 _GUARDS = (ast.Continue, ast.Return)
@@ -62,7 +62,7 @@ def indexes_a_short_list(node: ast.AST, counter: Counter, value: int) -> bool:
     return any(isinstance(found, list) and len(found) <= value for found in lists)
 
 
-def _fails_on_purpose(block: list[Any]) -> bool:
+def fails_on_purpose(block: list[Any]) -> bool:
     last = block[-1]
     status = last.value.args[:1] if exits(last) else []
     return isinstance(last, ast.Raise) or any(getattr(code, "value", 1) for code in status)
@@ -86,6 +86,13 @@ def _move(statement: Any, counter: Counter, value: int, wanted: bool) -> Undo | 
     return Undo(statement.lineno, last, move_back)
 
 
+def _tests_around(statement: Any, frame: FrameType) -> list[Any]:
+    """List the tests that the real run must also pass to come to a statement."""
+    path = statements_at(frame.f_code.co_filename, statement.lineno)
+    around = (node for node, inner in zip(path, path[1:]) if isinstance(node, ast.If) and inner in node.body)
+    return [node.test for node in around if node is not statement and is_pure(node.test)]
+
+
 def _turn(statement: Any, test: Any, counter: Counter, loops: list[Loop]) -> Undo | None:
     outcome, key = counter.outcomes(test), (call_site(counter.frame), counter.name)
     history = _histories.get(key) or _histories.setdefault(key, _History(counter, outcome))
@@ -95,7 +102,10 @@ def _turn(statement: Any, test: Any, counter: Counter, loops: list[Loop]) -> Und
     has_another_branch = isinstance(statement, ast.If) and (statement.orelse or isinstance(statement.body[-1], _GUARDS))
     # A branch that is about to run for the first time is left to do so.
     if wanted not in history.outcomes and (wanted or (now in history.outcomes and has_another_branch)):
-        value = counter.turning_point(test, wanted, history.since, counter.last_value(loops))
+        goal = test if wanted else ast.UnaryOp(ast.Not(), test)
+        goals = ast.BoolOp(ast.And(), [*_tests_around(statement, counter.frame), goal]), goal
+        points = (counter.turning_point(each, True, history.since, counter.last_value(loops)) for each in goals)
+        value = next((point for point in points if point is not None), None)
         history.outcomes.add(wanted)  # Or else it never comes.
     if value is None:
         history.outcomes.add(now)
@@ -111,7 +121,7 @@ def steer(frame: FrameType, loops: list[Loop], may_end: bool) -> Undo | None:
     statement, test = tests_of(frame.f_code.co_filename)[frame.f_lineno]
     body, around = getattr(statement, "body", None), list(loops_of(frame))
     ends = False
-    if body and _fails_on_purpose(body):
+    if body and fails_on_purpose(body):
         return None
     if body and leaves(body) and (around or exits(body[-1])):
         ends = not isinstance(body[-1], ast.Break) or around[-1] == loops[0]

@@ -81,6 +81,14 @@ def is_short_list(loop: Loop) -> bool:
     return isinstance(source, (list, tuple, dict)) and len(source) <= FEW_ITEMS
 
 
+def only_counts(loop: Loop) -> bool:
+    """Whether a loop's rounds differ only by a number, which picks nothing from a list."""
+    if isinstance(loop.node, ast.While):
+        return True
+    counts = isinstance(iterated(loop.node.iter, loop.frame), range)
+    return counts and not indexes_a_short_list(loop.node, Counter(loop.node.target, loop.frame), sys.maxsize)
+
+
 def _root(node: Any) -> str:
     while isinstance(node, (ast.Call, ast.Attribute, ast.Subscript)):
         node = node.func if isinstance(node, ast.Call) else node.value

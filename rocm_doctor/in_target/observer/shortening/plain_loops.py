@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 import collections
 import itertools
-import linecache
 import time
 from types import FrameType
 from typing import Any
 
 from ..job_state import MOST_PASSES_WITHOUT_A_STEP, job
-from ..patching import guarded, tell, users_frames
-from . import fast_forward, loop_size
+from ..patching import guarded, note_unreached, users_frames
+from . import fast_forward, loop_size, rotation
 from .loop_ending import is_short_list
 from .user_code import Loop, call_site, running_loops, statements_at
 
@@ -25,6 +24,7 @@ _optimizers_made: collections.Counter[object] = collections.Counter()  # By call
 
 class _Training:
     sweeps: list[Loop] = []  # Those in which its optimizer was made, as over folds: they hold whole trainings.
+    long_sweeps: list[Loop] = []  # Those of them that have had too many rounds.
     place: object = None
     passes_at_step = 0
     enough_at: float | None = None
@@ -32,6 +32,7 @@ class _Training:
 
 def _forget() -> None:
     _Training.sweeps, _Training.place, _Training.passes_at_step, _Training.enough_at = [], None, 0, None
+    _Training.long_sweeps = []
 
 
 def note_optimizer(*args: Any, **kwargs: Any) -> None:
@@ -41,7 +42,7 @@ def note_optimizer(*args: Any, **kwargs: Any) -> None:
     site = call_site(next(users_frames(), None))
     _optimizers_made[site] += 1
     if _optimizers_made[site] > MOST_REPEATS:
-        _Training.sweeps = []
+        _Training.sweeps, _Training.long_sweeps = [], running_loops()
         return
     if job.steps:
         job.end_training()
@@ -80,9 +81,7 @@ def _report_unreached() -> bool:
     if in_loops and not following and all("runpy" in file for file in callers):
         return False
     for frame, number in (following or [(frame, frame.f_lineno) for frame in frames])[:1]:
-        file = frame.f_code.co_filename
-        text = linecache.getline(file, number).strip()
-        tell(unreached={"purpose": "after-training", "file": file, "number": number, "text": text})
+        note_unreached("after-training", frame.f_code.co_filename, number)
     return True
 
 
@@ -127,7 +126,7 @@ def _after_step() -> None:
     _Training.passes_at_step = job.passes
     loop_size.report(_training_loops)
     if job.enough and job.instruments.shortening["to_end"] and (loops := _training_loops()):
-        fast_forward.follow(loops)
+        fast_forward.follow(loops, [loop for loop in loops[:-1] if loop in _Training.long_sweeps])
 
 
 def install() -> None:
@@ -136,3 +135,4 @@ def install() -> None:
         job.on_pass.append(_before_pass)
         job.on_step.append(_after_step)
         job.on_end.append(loop_size.report_whole)
+        rotation.install()

@@ -16,6 +16,7 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from ..measuring import failures
 from ..patching import guarded, tell
+from .user_code import caught_errors
 
 LISTING_SECONDS, READING_SECONDS, COLLATING_SECONDS = 1, 4, 2
 
@@ -131,6 +132,8 @@ class _Search:
     def read(self, keys: list[Any], collate: Callable[[Any], Any]) -> Any:
         try:
             return self._fetch(keys, collate)
+        except caught_errors():  # The job goes on without this batch.
+            return None
         except Exception as error:
             if not (self.loader.num_workers and self._works_in_a_worker(keys)):
                 if not self.complete:

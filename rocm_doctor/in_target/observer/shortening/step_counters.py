@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from ..job_state import CAREFUL_STEPS
-from .user_code import Loop, called, evaluate, is_pure, iterated, length, loops_of, rebind, tree, value_of
+from .user_code import Loop, called, evaluate, is_pure, iterated, leaves, length, loops_of, rebind, tree, value_of
 
 FARTHEST = 10**6  # Where the loop's end is unknown, a later step is taken to mean "never".
 _USUAL_NAME = re.compile(r"_?(global_|cur_|curr_|current_)?(step|epoch|it|iter|iteration)(_num|_idx|_id|_count)?")
@@ -32,8 +32,13 @@ def spelling(node: Any) -> str:
     return f"{owner}.{last}" if isinstance(last, str) and (owner := spelling(node.value)) else ""
 
 
+def names_in(node: ast.AST, context: type) -> set[str]:
+    """Spell what some code reads (ast.Load), assigns (ast.Store) or deletes (ast.Del)."""
+    return {spelling(part) for part in ast.walk(node) if isinstance(getattr(part, "ctx", None), context)} - {""}
+
+
 @functools.lru_cache(None)
-def _incremented(file: str) -> set[str]:
+def incremented(file: str) -> set[str]:
     sums = (node for node in ast.walk(tree(file)) if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add))
     return {spelling(node.target) for node in sums if getattr(node.value, "value", None) == 1}
 
@@ -121,7 +126,7 @@ class Counter:
                 first = value_of(_numbered_from(loop.node.iter), loop.frame) or 0
                 bounds.append(over[-1] if isinstance(over, range) else first + rounds - 1)
             there = Counter(self.node, loop.frame)
-            for test, wanted in _ways_out(loop):
+            for test, wanted in ways_out(loop):
                 if self.mentioned_in(test):
                     bounds.append(there.turning_point(test, wanted, self.value))
         return int(min((bound for bound in bounds if bound is not None), default=self.value + FARTHEST))
@@ -140,22 +145,13 @@ def _numbered_from(source: Any) -> Any:
     return given[0] if given and called(source) == "enumerate" else ast.Constant(0)
 
 
-def _ways_out(loop: Loop) -> Iterator[tuple[Any, bool]]:
+def ways_out(loop: Loop) -> Iterator[tuple[Any, bool]]:
     """List the tests that end a loop whatever else holds, each with the outcome that does."""
     if isinstance(loop.node, ast.While):
         yield loop.node.test, False
     for node in ast.walk(loop.node):
         if isinstance(node, ast.If) and leaves(node.body) and not isinstance(getattr(node.test, "op", None), ast.And):
             yield node.test, True
-
-
-def exits(statement: Any) -> bool:
-    call = getattr(statement, "value", None)
-    return isinstance(call, ast.Call) and called(call) in ("exit", "quit", "_exit")
-
-
-def leaves(block: list[Any]) -> bool:
-    return isinstance(block[-1], (ast.Break, ast.Return)) or exits(block[-1])
 
 
 def counters_in(test: Any, frame: FrameType, loops: list[Loop]) -> list[Counter]:
@@ -166,11 +162,9 @@ def counters_in(test: Any, frame: FrameType, loops: list[Loop]) -> list[Counter]
     for counter in (Counter(node, frame) for node in ast.walk(test) if spelling(node)):
         name = counter.name
         usual = bool(_USUAL_NAME.fullmatch(name.rpartition(".")[2]))
-        rises = name in _incremented(frame.f_code.co_filename) and (trains or name not in frame.f_code.co_varnames)
+        rises = name in incremented(frame.f_code.co_filename) and (trains or name not in frame.f_code.co_varnames)
         if not here.get(name, usual or rises) or type(counter.value) is not int:
             continue
-        if (
-            usual or name in here or counter.value >= CAREFUL_STEPS
-        ):  # Otherwise it counts something rare, like failures.
+        if usual or name in here or counter.value >= CAREFUL_STEPS:  # Or else it counts something rare, like failures.
             found[name] = counter
     return list(found.values())

@@ -1,4 +1,4 @@
-"""Read the source and the variables of the user's running code, without calling any of it."""
+"""The source and the variables of the user's running code."""
 
 from __future__ import annotations
 
@@ -82,10 +82,24 @@ def _in_a_function(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
 
 
+def variables(frame: FrameType) -> dict[str, Any]:
+    return {**frame.f_globals, **(frame.f_locals if _in_a_function(frame) else {})}
+
+
+def execute(statement: Any, frame: FrameType) -> None:
+    """Run a statement as the frame would, and give the frame what it assigns."""
+    code = compile(ast.fix_missing_locations(ast.Module([statement], [])), frame.f_code.co_filename, "exec")
+    earlier = variables(frame)
+    exec(code, names := dict(earlier))
+    for name, value in names.items():
+        if value is not earlier.get(name, UNSET):
+            rebind(frame, name, value)
+
+
 def evaluate(node: Any, frame: FrameType, instead: Mapping[str, Any] | None = None) -> Any:
     """Evaluate an expression as the frame would, with some of its names standing for other values."""
     code = compile(ast.fix_missing_locations(ast.Expression(node)), "<rocm-doctor>", "eval")
-    return eval(code, {**frame.f_globals, **(frame.f_locals if _in_a_function(frame) else {}), **(instead or {})})
+    return eval(code, {**variables(frame), **(instead or {})})
 
 
 def value_of(node: Any, frame: FrameType) -> Any:
@@ -94,6 +108,30 @@ def value_of(node: Any, frame: FrameType) -> Any:
         return evaluate(node, frame) if is_pure(node) else None
     except Exception:
         return None
+
+
+def exits(statement: Any) -> bool:
+    call = getattr(statement, "value", None)
+    return isinstance(call, ast.Call) and called(call) in ("exit", "quit", "_exit")
+
+
+def leaves(block: list[Any]) -> bool:
+    return isinstance(block[-1], (ast.Break, ast.Return)) or exits(block[-1])
+
+
+def caught_errors(*, anywhere: bool = False) -> tuple[type, ...]:
+    """List the errors that the job would go on after if they were raised now: in its innermost loop, or anywhere."""
+    caught: list[Any] = []
+    for frame in users_frames():
+        for node in statements_at(frame.f_code.co_filename, frame.f_lineno)[::-1]:
+            if isinstance(node, (ast.For, ast.While)) and not anywhere:
+                return tuple(caught)
+            protects = isinstance(node, ast.Try) and frame.f_lineno <= (node.body[-1].end_lineno or 0)
+            for handler in node.handlers if protects else ():
+                if not (isinstance(handler.body[-1], ast.Raise) or exits(handler.body[-1])):
+                    kinds = value_of(handler.type, frame) if handler.type else Exception
+                    caught += filter(inspect.isclass, kinds if isinstance(kinds, tuple) else [kinds])
+    return tuple(caught)
 
 
 def iterated(node: Any, frame: FrameType) -> Any:
