@@ -107,12 +107,13 @@ def _as_the_user_knows_it(record: JobRecord, real: Callable[[str], str], folder:
     record.over = True
     record.stacks = [real(stack).replace(here, "") for stack in record.stacks]
     paths = {"line": "file", "unreached": "file", "schedule": "folder", "began": "python", "model": "name"}
+    paths |= {"checkpoint": "path", "saved": "path"}
     for stage in {id(stage): stage for stage in (record, *record.stages)}.values():
         for kind, name in paths.items():
             for values in stage.events[kind].values():
                 for at, value in enumerate(list(values)):
                     path = real(getattr(value, name))
-                    values[at] = replace(value, **{name: path.removeprefix(here) if name == "file" else path})
+                    values[at] = replace(value, **{name: path.removeprefix(here) if name in ("file", "path") else path})
         if stage.schedule and stage.schedule.folder:
             stage.disk_free = shutil.disk_usage(existing_parent(Path(stage.schedule.folder))).free
 

@@ -80,6 +80,16 @@ class Edit(msgspec.Struct, frozen=True):
     setting: str = ""  # The one that it is meant to change, if it is meant for one.
 
 
+class NewSetting(msgspec.Struct, frozen=True):
+    """What a rule that has only seen a run wants changed. `files/setting_edits.py` finds its place."""
+
+    names: tuple[str, ...]  # Its spellings. The first is the one that is added.
+    value: bool | int | float | str | None = None  # None drops it.
+    seen: bool | int | float | str | None = None  # The value that the run had, if that is known.
+    beside: tuple[str, ...] = ()  # Where it is not stated, it is added beside one of these,
+    on_its_line: bool = False  # but only on the line that the finding names.
+
+
 class Fix(msgspec.Struct, frozen=True):
     """A repair: `commands` for the user to copy, and `actions` for the executor, of which a manual fix has none.
 
@@ -91,6 +101,8 @@ class Fix(msgspec.Struct, frozen=True):
     commands: tuple[str, ...] = ()
     actions: tuple[FixAction, ...] = ()
     edits: tuple[Edit, ...] = ()
+    settings: tuple[NewSetting, ...] = ()
+    diff: tuple[str, ...] = ()  # Of the edits that were made from `settings`.
 
     @property
     def changes(self) -> tuple[str, ...]:

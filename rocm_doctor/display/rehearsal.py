@@ -12,7 +12,7 @@ from rocm_doctor.rehearsal.crashes import INCOMPLETE
 from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
 
-SPAN_CHARACTERS, MOST_SPANS, OUTPUT_LINES = 240, 8, 12
+SPAN_CHARACTERS, MOST_SPANS, OUTPUT_LINES, MOST_CHECKPOINTS = 240, 8, 12, 3
 _PHASE_NAMES = {"data": N_("data"), "forward": N_("forward"), "backward": N_("backward"), "optimizer": N_("optimizer")}
 
 
@@ -91,9 +91,11 @@ def _seen_facts(result: RehearsalResult) -> Iterator[str]:
         else:
             yield _("The longest row could not be brought forward, so memory may peak later.")
         yield _("An evaluation of the Trainer ran.") if result.evaluated else _("No evaluation of a Trainer ran.")
-        yield (
-            _("A checkpoint of the Trainer was saved.") if result.saved else _("No checkpoint of a Trainer was saved.")
-        )
+        for saved in result.checkpoints[-MOST_CHECKPOINTS:]:
+            text = _("Saved at step {step}, and thrown away: {path} ({size})")
+            yield text.format(step=saved.step, path=saved.path, size=size(saved.bytes))
+        if not result.checkpoints:
+            yield _("No weights were seen to be saved.")
     if result.trials:
         yield _("Kernel trials at the job's own shapes: {count}.").format(count=result.trials)
     reasons = {skipped.reason for skipped in result.skipped} if result.steps and result.passed else ()

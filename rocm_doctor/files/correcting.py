@@ -13,6 +13,7 @@ from rocm_doctor.core.files.kinds import kind_of
 from rocm_doctor.core.files.written_job import GivenMirrors, WrittenJob
 from rocm_doctor.core.findings import Edit, Finding
 from rocm_doctor.core.machine.case import Case
+from rocm_doctor.core.tables import Tables
 from rocm_doctor.files.checking import judge_job
 from rocm_doctor.files.ipynb import cells_of, with_sources
 from rocm_doctor.files.reader import read_job
@@ -51,7 +52,7 @@ def correct(
         # What was withdrawn comes last, since the other edits may clear its way.
         pending = [finding for finding in findings if _edits(finding) and chosen(finding)]
         batches = [_apart(f for f in pending if f not in withdrawn), *([f] for f in pending if f in withdrawn)]
-        if not (kept := _first_sound(batches, partial(_tried, paths, case, files, job), withdrawn)):
+        if not (kept := _first_sound(batches, partial(try_edits, paths, case.tables, files, job), withdrawn)):
             if withdrawn.issuperset(pending):
                 break
             continue
@@ -83,15 +84,15 @@ def _first_sound(
     return None
 
 
-def _tried(
-    paths: Sequence[Path], case: Case, files: SavedFiles, job: WrittenJob, edits: set[Edit]
+def try_edits(
+    paths: Sequence[Path], tables: Tables, files: SavedFiles, job: WrittenJob, edits: set[Edit]
 ) -> WrittenJob | None:
     """Make the edits and read the files again. If they did harm or nothing, take them back and give None."""
     texts = dict(files.texts)
     with suppress(InputError, UnicodeError):
-        files.texts |= (changed := _edited(texts, edits))
+        files.texts |= (changed := edited_texts(texts, edits))
         if [name for name, saved in changed.items() if saved.encoded() != texts[name].encoded()]:
-            reread = read_job(paths, case.tables, files, here=job.here)
+            reread = read_job(paths, tables, files, here=job.here)
             if not reads_worse(job, reread) and not unasked_changes(job, reread, edits):
                 reread.mirrors, reread.uncorrected = job.mirrors, job.uncorrected or job
                 return reread
@@ -116,7 +117,7 @@ def _apart(findings: Iterable[Finding]) -> list[Finding]:
     return batch
 
 
-def _edited(texts: dict[str, SavedText], edits: set[Edit]) -> dict[str, SavedText]:
+def edited_texts(texts: dict[str, SavedText], edits: set[Edit]) -> dict[str, SavedText]:
     changed = {}
     for name in {edit.file for edit in edits}:
         text, own = texts[name].text, [edit for edit in edits if edit.file == name]
@@ -139,14 +140,14 @@ def _applied(text: str, edits: list[Edit]) -> str:
     return "".join([*parts, text[copied:]])
 
 
-def diff_of(correction: Correction) -> Iterator[str]:
+def diff_of(before: dict[str, SavedText], after: dict[str, SavedText], context: int = 2) -> Iterator[str]:
     """A notebook's is that of its cells."""
-    for name, saved in correction.after.items():
-        pairs = {name: (correction.before[name].text, saved.text)}
+    for name, saved in after.items():
+        pairs = {name: (before[name].text, saved.text)}
         if kind_of(name) == "notebook":
             cells = enumerate(zip(*(cells_of(text, name) for text in pairs[name]), strict=True), 1)
             pairs = {f"{name}, cell {number}": (old.text, new.text) for number, (old, new) in cells}
         for title, (old_text, new_text) in pairs.items():
             yield from difflib.unified_diff(
-                old_text.splitlines(), new_text.splitlines(), title, title, n=2, lineterm=""
+                old_text.splitlines(), new_text.splitlines(), title, title, n=context, lineterm=""
             )

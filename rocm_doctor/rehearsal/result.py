@@ -12,8 +12,9 @@ from rocm_doctor.core.findings import Finding, Skipped
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.runs.forecast import Forecast, forecast
-from rocm_doctor.core.runs.job_record import Span
+from rocm_doctor.core.runs.job_record import Checkpoint, Span
 from rocm_doctor.core.text import shell
+from rocm_doctor.files.setting_edits import with_edits
 from rocm_doctor.kernels.result import KernelResult
 from rocm_doctor.machine.judging import in_report_order
 from rocm_doctor.rehearsal.crashes import incomplete
@@ -40,7 +41,8 @@ class RehearsalResult(msgspec.Struct, frozen=True, kw_only=True):
     steps: int = 0  # Of all stages.
     seconds: float = 0
     evaluated: bool = False
-    saved: bool = False
+    saved: bool = False  # A checkpoint of a Trainer.
+    checkpoints: tuple[Checkpoint, ...] = ()  # The last at each path. They are gone now.
     rows_searched: int = 0  # For the longest, which was then trained on.
     rows: int | None = None
     trials: int = 0
@@ -83,6 +85,7 @@ def result_of(runs: Sequence[Attempt], trials: KernelResult | Skipped | None, se
     found = [finding for ruling in rulings for finding in ruling.findings]
     distinct = {(finding.id, finding.severity, finding.location): finding for finding in reversed(found)}
     findings = ending_findings(last, list(distinct.values())[::-1])
+    findings = with_edits(findings, last.job.words, last.job.folder)
     findings += trials.findings if isinstance(trials, KernelResult) else ()
     checked = dict.fromkeys(ruling.rule.id for ruling in rulings if record.steps and not ruling.skipped)
     skipped = {r.rule.id: Skipped(r.rule.id, r.skipped, r.rule.layer) for r in rulings[::-1] if r.skipped}
@@ -103,6 +106,7 @@ def result_of(runs: Sequence[Attempt], trials: KernelResult | Skipped | None, se
         seconds=round(seconds, 1),
         evaluated=bool(record.all("evaluation")),
         saved=bool(record.all("checkpoint")),
+        checkpoints=tuple({each.path: each for each in (*record.all("checkpoint"), *record.all("saved"))}.values()),
         rows_searched=search.searched if search else 0,
         rows=search.rows if search else None,
         trials=len(trials.trials) if isinstance(trials, KernelResult) else 0,

@@ -92,6 +92,7 @@ def fix_lines(fix: Fix) -> Iterator[Line]:
     yield from paragraph(_("Fix ({level}): {summary}").format(level=level, summary=fix.summary), "  ")
     for command in fix.commands:
         yield Line(f"    {command}", "command")
+    yield from (Line(f"    {line}", "command" if line.startswith("+") else "dim") for line in fix.diff)
 
 
 def finding_lines(finding: Finding) -> Iterator[Line]:

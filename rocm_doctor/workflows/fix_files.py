@@ -65,7 +65,7 @@ def fix_files(request: Request, options: FileFixOptions, dialogue: Dialogue) -> 
     case, mirrors = ask_mirrors(examine(for_files(request, files)[0]), options.mirrors, dialogue)
     chosen = partial(_is_chosen, options=options)
     correction = correct(files, case, chosen, request.ignore, here=not options.files_only, mirrors=mirrors)
-    diff = list(diff_of(correction))
+    diff = list(diff_of(correction.before, correction.after))
     result = FileFixResult(
         status="nothing-to-do",
         diff="\n".join(diff),

@@ -1,5 +1,6 @@
 """Whether a job keeps moving, and has the time, memory and disk for its whole run."""
 
+from rocm_doctor.core.findings import NewSetting
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.forecast import forecast, typical_step
 from rocm_doctor.core.runs.job_record import JobRecord
@@ -10,6 +11,7 @@ from rocm_doctor.rules.runs.job_helpers import found_in, setting
 NEARLY_FULL = 0.95
 NOTICEABLE_SECONDS = 0.01  # Of a step.
 FEWEST_TIMED = 3
+KEPT_CHECKPOINTS = 3
 
 
 @rule("system")
@@ -62,7 +64,10 @@ def disk_full(record: JobRecord) -> Findings:
         message = _("The checkpoints need {needed}, from {one} each, and {free} are free in {folder}.")
         sizes = {"needed": size(needed), "one": size(whole.one_checkpoint_bytes), "free": size(record.disk_free)}
         advice = _("Set or lower save_total_limit, raise save_steps, or move output_dir to a larger disk.")
-        yield found_in(record, ("train",), "error", message.format(folder=schedule.folder, **sizes), advice)
+        room = min(record.disk_free // whole.one_checkpoint_bytes - 1, KEPT_CHECKPOINTS)
+        cure = NewSetting(("save_total_limit",), room, schedule.kept, ("save_steps", "save_strategy", "output_dir"))
+        message = message.format(folder=schedule.folder, **sizes)
+        yield found_in(record, ("train",), "error", message, advice, cure=cure if room > 0 else None)
 
 
 @rule("gpu")

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from rocm_doctor.core.findings import Severity
+from rocm_doctor.core.findings import NewSetting, Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.runs.job_steps import Update
@@ -39,7 +39,10 @@ def reentrant_checkpointing(record: JobRecord) -> Findings:
         message = _("This model's layers share keys and values, so reentrant checkpointing gives wrong gradients.")
     else:
         return
-    yield found_in(record, ("train", "forward"), "error", message, advice)
+    cure = NewSetting(("use_reentrant",), False, seen=True)
+    if record.trainer == "llamafactory":
+        cure = NewSetting(("use_reentrant_gc",), False, beside=("finetuning_type",))
+    yield found_in(record, ("train", "forward"), "error", message, advice, cure=cure)
 
 
 def _unmoved(record: JobRecord, updates: list[Update]) -> Findings:

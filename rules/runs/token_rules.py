@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rocm_doctor.core.findings import Severity
+from rocm_doctor.core.findings import Finding, NewSetting, Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.runs.token_row import SpecialTokens, TokenRow
@@ -12,6 +12,7 @@ from rocm_doctor.rules.runs.job_helpers import DATA_LINES, found_in, setting
 
 ENDING = 3  # A chat template puts a newline or a space behind the stop token.
 FEWEST_WHILE_RUNNING = 8  # Steps.
+USUAL_LIMIT = 512  # Tokens.
 LABELS = ("labels-all-masked", "labels-misaligned")
 
 
@@ -89,8 +90,12 @@ def _cut(record: JobRecord, rows: list[_Seen], special: SpecialTokens) -> list[_
     return [seen for seen in open_ended if others_end or (at_a_limit and seen.has_prompt)]
 
 
-def _length_advice(record: JobRecord) -> str:
-    return _("Raise {setting}, or shorten the rows.").format(setting=setting(record, "max_length", "cutoff_len"))
+def _too_short(record: JobRecord, limit: int | None, severity: Severity, message: str) -> Finding:
+    """Make a finding about the length limit. The rows' true length was not seen, so its edit doubles the limit."""
+    advice = _("Raise {setting}, or shorten the rows.").format(setting=setting(record, "max_length", "cutoff_len"))
+    names = ("max_length", "max_seq_length", "cutoff_len")
+    cure = NewSetting(names, max(2 * limit, USUAL_LIMIT), seen=limit) if limit and severity != "info" else None
+    return found_in(record, DATA_LINES, severity, message, advice, cure=cure)
 
 
 @rule("model")
@@ -174,11 +179,12 @@ def answers_truncated(record: JobRecord) -> Findings:
         most = count > total / 2 and any(seen.has_prompt for seen in cut)
         message = message.format(limit=len(cut[0].content), count=count, rows=total)
         severity: Severity = "error" if most else "warning" if count >= max(total / 50, 1) else "info"
-        yield found_in(record, DATA_LINES, severity, message, _length_advice(record))
+        yield _too_short(record, len(cut[0].content), severity, message)
     if dropped:
         message = _("trl has dropped {count:,} of {rows:,} rows, in which no token of the answer is within the limit.")
         severity = "warning" if dropped >= given / 50 else "info"
-        yield found_in(record, DATA_LINES, severity, message.format(count=dropped, rows=given), _length_advice(record))
+        limit = record.schedule.settings.get("max_length") if record.schedule else None
+        yield _too_short(record, limit, severity, message.format(count=dropped, rows=given))
 
 
 @rule("model", after=(*LABELS, "answers-truncated"))
@@ -229,7 +235,7 @@ def bos_wrong(record: JobRecord) -> Findings:
     if not rows or special.bos is None or special.bos == special.pad:
         return
     places = [[n for n, at in enumerate(seen.content) if seen.row.ids[at] == special.bos] for seen in rows]
-    most, blocks = len(rows) / 2, _is_running_text(rows)
+    most, blocks, cure = len(rows) / 2, _is_running_text(rows), None
     severity: Severity = "error" if "gemma" in record.model.kind else "warning"
     if (count := sum(found[:2] == [0, 1] for found in places)) > most:
         message = _("{count} of {rows} rows start with two BOS tokens.")
@@ -237,6 +243,9 @@ def bos_wrong(record: JobRecord) -> Findings:
             "The text already has one, and the tokenizer adds another. Tokenize it with add_special_tokens=False or, "
             "if a trainer tokenizes it, give that text.removeprefix(tokenizer.bos_token)."
         )
+        if len({line.number for line in record.all("line") if line.purpose == "tokenize"}) == 1:
+            usual = ("padding", "truncation", "max_length", "return_tensors")
+            cure = NewSetting(("add_special_tokens",), False, beside=usual, on_its_line=True)
     elif special.bos_recurs or not special.bos_expected or any(seen.row.packed for seen in rows):
         return
     elif (count := sum(0 not in found for found in places)) > most and not blocks:
@@ -254,7 +263,7 @@ def bos_wrong(record: JobRecord) -> Findings:
         )
     else:
         return
-    yield found_in(record, DATA_LINES, severity, message.format(count=count, rows=len(rows)), advice)
+    yield found_in(record, DATA_LINES, severity, message.format(count=count, rows=len(rows)), advice, cure=cure)
 
 
 def _is_cut_from_the_left(rows: list[_Seen], places: list[list[int]]) -> bool:

@@ -21,7 +21,7 @@ EXPECTED = {
     "guarded_by_continue": [[400, 2000], 9],
     "in_helpers": [[6], 9],
     "reads_its_history": [[1], 8],
-    "checks_itself": [[], 8],
+    "checks_itself": [["gave up"], 8],
     "folds": [[0, 1, 2], 27],
     "one_after_another": [[], 22],
     "optimizer_for_each_step": [[], 18],
@@ -31,6 +31,7 @@ EXPECTED = {
     "numbered_beforehand": [[800], 8],
     "in_a_closure": [[[8999, 9000]], 9],
 }
+REMOVAL = 'shutil.rmtree(f"{kept}-{first}/step-{n - kept}")'
 # What each loop of omitting_loops.py notes, and what is reported of it: the reason, the line and the detail.
 OMITTED = {
     "early_stopping": [["99999", "after"], []],
@@ -53,13 +54,10 @@ OMITTED = {
     "seeds": [[], [("repeats", "for _setting in settings:", "")]],
     "rotation": [[], []],
     "rotation_from_zero": [[], []],
-    "rotation_too_soon": [[], [("never-saved", 'shutil.rmtree(f"{kept}-{first}/step-{n - kept}")', "step-0")]],
+    "rotation_too_soon": [[], [("never-saved", REMOVAL, "step-0")]],
     "rotation_out_of_step": [
         [],
-        [
-            ("never-saved", 'shutil.rmtree(f"{kept}-{first}/step-{n - kept}")', name)
-            for name in ("step-300", "step-99300")
-        ],
+        [("never-saved", REMOVAL, name) for name in ("step-300", "step-99300")],
     ],
 }
 in_each_python = pytest.mark.parametrize(

@@ -119,6 +119,43 @@ def test_what_only_a_whole_run_would_meet(rehearse, edits, rows, outcome, said):
     assert result.outcome == outcome and said in rocm_doctor.render(result), rocm_doctor.render(result)
 
 
+BAD_ROW = """\
+class Rows(list):
+    def __len__(self): return ROWS
+    def __getitem__(self, n): return torch.randn(2) if n != 900 else {}["text"]
+batches = iter(torch.utils.data.DataLoader(Rows()))
+for step in range(ROWS):
+    try: x = next(batches)
+    except CAUGHT: continue
+"""
+FROM_THE_LOADER = "for step, x in enumerate(torch.utils.data.DataLoader(torch.randn(ROWS, 2))):\n"
+FROM_A_GENERATOR = """\
+def each(loader):
+    for batch in loader:
+        yield batch
+batches = each(torch.utils.data.DataLoader(torch.randn(ROWS, 2)))
+for step in range(STEPS):
+    x = next(batches)
+"""
+STOPPING = "loss = model(x).sum()\n    if loss < -1e9:\n        torch.save(model.state_dict(), 'PATH')\n        break"
+
+
+@pytest.mark.parametrize(
+    ("edit", "outcome", "said"),
+    [
+        ((FROM_THE_LOADER, BAD_ROW.replace("CAUGHT", "KeyError")), "passed", ""),
+        ((FROM_THE_LOADER, BAD_ROW.replace("CAUGHT", "OSError")), "failed", "row 900"),
+        ((FROM_THE_LOADER, FROM_A_GENERATOR.replace("STEPS", "ROWS")), "passed", ""),
+        ((FROM_THE_LOADER, FROM_A_GENERATOR.replace("STEPS", "ROWS + 1")), "failed", "StopIteration"),
+        (("late.append(step)", STOPPING.replace("PATH", "best.pt")), "passed", "best.pt"),
+        (("late.append(step)", STOPPING.replace("PATH", "no/best.pt")), "not-proven", "line 11: torch.save"),
+    ],
+)
+def test_what_a_long_loop_meets_late(rehearse, edit, outcome, said):
+    result = rehearse("", rows=LONG, edits=[edit])
+    assert result.outcome == outcome and said in rocm_doctor.render(result), rocm_doctor.render(result)
+
+
 def test_stopping_early_proves_nothing_and_the_next_step_goes_on(rehearse):
     result = rehearse("", "python train.py", rows=9, to_end=False, patience=99)
     twice = rehearse(LOOP.replace("ROWS", "200"), to_end=False, patience=99)

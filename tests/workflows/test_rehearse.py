@@ -9,8 +9,16 @@ import textwrap
 import pytest
 
 import rocm_doctor
+from rocm_doctor.attempts.attempt import Job, attempt
+from rocm_doctor.attempts.containment.sandbox import best_containment
+from rocm_doctor.attempts.monitor import Limits
+from rocm_doctor.attempts.variant import Variant
+from rocm_doctor.files.setting_edits import edited_job
+from rocm_doctor.rules.engine import findings_of
+from rocm_doctor.rules.runs import JOB_RULES
 from tests.support.command import DOCTOR, doctor
 from tests.support.jobs import OWN_LOSS, PLAIN, SFT, written
+from tests.support.observed import SHORT
 
 pytestmark = pytest.mark.slow
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1"]
@@ -42,6 +50,8 @@ def test_a_trainer_evaluates_saves_and_goes_on_without_uploading(rehearse):
     assert (raised(result), result.passed, result.steps, result.evaluated, result.saved) == ({}, True, 8, True, True)
     assert whole.steps == 50_000 and whole.checkpoint_bytes > 3 * whole.one_checkpoint_bytes
     assert whole.seconds > 50_000 * whole.step.seconds + whole.evaluation_seconds and result.trials
+    saves = [("out/checkpoint-8", 8), ("merged/model.safetensors", 8)]
+    assert [(saved.path, saved.step) for saved in result.checkpoints if "adapter" not in saved.path] == saves
     assert "reloaded 36" in result.output and "transformers.push_to_hub" in result.withheld
     assert [span.trained for span in result.example] == [False, True] and result.example[1].text.endswith("</s>")
     assert "⟦it is" in rocm_doctor.render(result) and "&lt;/s&gt;" in result._repr_html_()
@@ -50,6 +60,15 @@ def test_a_trainer_evaluates_saves_and_goes_on_without_uploading(rehearse):
 def test_rows_that_trl_drops_are_counted(rehearse):
     result = rehearse(SFT, ("90 if n == 777", "90 if n % 3 == 0"), ("bf16=False", "bf16=False, max_length=40"))
     assert list(raised(result)) == ["answers-truncated"] and "333 of 999" in raised(result)["answers-truncated"].message
+
+
+def test_a_findings_edit_cures_it_in_another_attempt(rehearse, training_python, tmp_path):
+    result = rehearse(OWN_LOSS, ('[r["prompt"]', '["<s> " + r["prompt"]'), (", num_workers=1", ""))
+    fix, words = raised(result)["bos-wrong"].fix, (training_python, "train.py")
+    assert "add_special_tokens=False" in fix.diff[-1] and fix.diff[-1] in rocm_doctor.render(result)
+    words, contents = edited_job(words, str(tmp_path), fix.edits)
+    run = attempt(Job(words), Variant(edits=contents), SHORT, best_containment(str(tmp_path)), Limits(120, 60))
+    assert run.record.steps and "bos-wrong" not in [finding.id for finding in findings_of(JOB_RULES, run.record)]
 
 
 def test_a_crash_at_a_late_evaluation_comes_at_once_with_its_line(rehearse):

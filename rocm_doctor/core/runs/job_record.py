@@ -66,9 +66,13 @@ class Schedule(msgspec.Struct, frozen=True):
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
+    """A Trainer's folder, or a file of weights that the job saved by itself."""
+
     seconds: float
     bytes: int
     growth: float = 0  # Bytes, with each step.
+    path: str = ""
+    step: int = 0  # By the Trainer's count, or else the optimizer's steps in the latest training.
 
 
 class Pulse(msgspec.Struct, frozen=True):
@@ -110,7 +114,7 @@ class RowSearch(msgspec.Struct, frozen=True):
     searched: int
 
 
-class JobEvents(msgspec.Struct):
+class JobEvents(msgspec.Struct, frozen=True):
     present: int  # The id of a process that has imported torch.
     began: TrainingProcess
     left: int  # The id of a process that ends by its own will, or by its parent's.
@@ -125,7 +129,8 @@ class JobEvents(msgspec.Struct):
     update: Update
     timing: StepTiming
     evaluation: float  # Seconds, for the whole of it.
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint  # Of a Trainer, on its schedule.
+    saved: Checkpoint  # By the job's own code.
     line: SourceLine
     shape: UsedShape
     not_finite: NotFinite

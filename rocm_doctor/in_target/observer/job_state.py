@@ -37,6 +37,7 @@ class JobState:
         self.calls = 0  # Any sign of life.
         self.trainer: Any = None  # transformers', while it trains.
         self.trainings = 0  # Those that this process has begun.
+        self.earlier_steps = 0  # Of the last training that has ended.
         # What the instruments do at a training's first backward pass, before each, after each step, and at its end.
         self.on_begin: list[Callable[[], None]] = []
         self.on_pass: list[Callable[[], None]] = []
@@ -134,6 +135,7 @@ class JobState:
             _call_each(self.on_end)
             tell(sign="training-over")
             _told.clear()
+            self.earlier_steps = self.steps
             self._start_afresh()
             _call_each(self.on_new_stage)
 

@@ -1,4 +1,4 @@
-"""Look for NaN and infinity in the weights that a job saves.
+"""Report the files of weights that a job saves, and look for NaN and infinity in them.
 
 A checkpoint also holds values that are rightly not finite, such as masks and a best loss so far. So only tensors that
 are named like weights are read.
@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..job_state import job
-from ..patching import before, tell
+from ..patching import around, clock, guarded, tell, transforming
 from . import finite_checks
 from .tensor_values import dtype_name, extremes, local
 
@@ -64,32 +64,35 @@ def _is_ruined(name: str, least: float, greatest: float) -> bool:
     return not greatest < math.inf or (least == -math.inf and _last_word(name) == "weight")
 
 
-def _check(saved: Any, file: Any) -> None:
+@guarded
+def _report(saved: Any, file: Any, seconds: float) -> None:
     path = file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", None)
     if not isinstance(path, (str, os.PathLike)):
         return  # A copy in memory, as one process sends to another.
     if finite_checks.in_training_thread():
         finite_checks.read()
-    weights = _weights_in(saved)
+    weights, step = _weights_in(saved), job.steps or job.earlier_steps
+    if weights and not job.trainer and os.path.isfile(path):
+        tell(saved={"path": os.path.abspath(path), "step": step, "seconds": seconds, "bytes": os.path.getsize(path)})
     for (name, tensor), ends in zip(weights.items(), extremes(list(weights.values()))):
         if _is_ruined(name, *ends):
             facts = {"name": name, "dtype": dtype_name(tensor.dtype), "saved_in": os.fspath(path)}
-            tell(not_finite={"step": job.steps, "found_in": "file", "lasting": True, **facts})
+            tell(not_finite={"step": step, "found_in": "file", "lasting": True, **facts})
             return
 
 
-def _torch_save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-    _check(obj, f)
-
-
-def _save_file(tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
-    _check(tensors, filename)
+def _save(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    began, result = clock(), original(*args, **kwargs)
+    if not transforming():
+        saved, file = [*args, *(kwargs[name] for name in ("obj", "tensors", "f", "filename") if name in kwargs)][:2]
+        _report(saved, file, clock() - began)
+    return result
 
 
 def follow_safetensors(module: Any) -> None:
-    before(module, "save_file", _save_file)
+    around(module, "save_file", _save)
 
 
 def install() -> None:
-    before(torch.serialization, "save", _torch_save)
+    around(torch.serialization, "save", _save)
     torch.save = torch.serialization.save

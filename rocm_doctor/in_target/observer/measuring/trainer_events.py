@@ -94,9 +94,9 @@ def _after_event(event: str, args: Any, state: Any, control: Any) -> None:
     elif event == "on_evaluate":
         tell(evaluation=(clock() - _Training.since) * batch_feed.shorten_evaluation(False))
     elif event == "on_save":
-        folder = os.path.join(args.output_dir, f"checkpoint-{state.global_step}")
+        folder = os.path.abspath(f"{args.output_dir}/checkpoint-{state.global_step}")
         sizes = {"bytes": _folder_bytes(folder), "growth": _log_bytes_per_step(args, state)}
-        tell(checkpoint={"seconds": clock() - _Training.since, **sizes})
+        tell(checkpoint={"seconds": clock() - _Training.since, "path": folder, "step": state.global_step, **sizes})
     if job.instruments.shortening and event in ("on_step_end", "on_epoch_end"):
         # Metrics may need every row, and what they gather may be what fills the memory.
         batch_feed.shorten_evaluation(control.should_evaluate and job.trainer.compute_metrics is None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import itertools
 import math
@@ -15,7 +16,7 @@ from ..job_state import job
 from ..measuring import failures
 from ..patching import is_users, note_unreached, users_frames
 from .step_counters import counters_in, names_in, ways_out
-from .user_code import Loop, caught_errors, iterated, length, loops_of, statements_at, tree, value_of
+from .user_code import Loop, caught_errors, iterated, length, statements_at, tree, value_of
 
 READING_SECONDS = 3
 _ENDLESS = (itertools.cycle, itertools.count)
@@ -101,15 +102,18 @@ def _most_yielded(frame: FrameType) -> float:
     """Tell from its loops how many items a generator gives in all, or give 0."""
     if not is_users(frame):
         return _size(frame.f_locals.get("self"))  # A library's loader, such as accelerate's.
-    loops, function = list(loops_of(frame)), statements_at(frame.f_code.co_filename, frame.f_lineno)[0]
-    if any(getattr(getattr(loop.node, "test", None), "value", None) in (True,) for loop in loops):
+    # Up to Python 3.9, a traced generator's f_lineno may be stale.
+    line = [line for start, line in dis.findlinestarts(frame.f_code) if start <= frame.f_lasti][-1]
+    path = statements_at(frame.f_code.co_filename, line)
+    loops = [node for node in path if isinstance(node, (ast.For, ast.While))]
+    if any(isinstance(loop, ast.While) and getattr(loop.test, "value", None) == 1 for loop in loops):
         return math.inf
-    yields = [part for part in ast.walk(function) if isinstance(part, (ast.Yield, ast.YieldFrom))]
+    yields = [part for part in ast.walk(path[0]) if isinstance(part, (ast.Yield, ast.YieldFrom))]
     if len(yields) != 1 or frame.f_code.co_name == "<genexpr>":
         return 0
-    sources = [getattr(loop.node, "iter", loop.node) for loop in loops]
+    sources = [getattr(loop, "iter", loop) for loop in loops]
     sources += [yields[0].value] if isinstance(yields[0], ast.YieldFrom) else []
-    if loops and any(names_in(source, ast.Load) & names_in(loops[0].node, ast.Store) for source in sources):
+    if loops and any(names_in(source, ast.Load) & names_in(loops[0], ast.Store) for source in sources):
         return 0  # Each round may have another length.
     return math.prod(_size(iterated(source, frame)) for source in sources)
 
@@ -141,6 +145,5 @@ def check() -> None:
         if (supply := _most_items(demand)) is None:
             note_unreached("uncounted", file, line)
         elif supply < demand.items:
-            note_unreached(
-                "runs-out" if demand.certain else "may-run-out", file, line, f"{supply:,} / {demand.items:,}"
-            )
+            reason = "runs-out" if demand.certain else "may-run-out"
+            note_unreached(reason, file, line, f"{supply:,} / {demand.items:,}")

@@ -46,7 +46,7 @@ class _Branch(NamedTuple):
     frame: FrameType
     block: list[Any]
     changing: set[str]  # The variables that may differ from round to round.
-    caught: tuple[type, ...]  # The errors that the job goes on after.
+    caught: tuple[type[BaseException], ...]  # The errors that the job goes on after.
     runnable: bool
 
 
@@ -78,7 +78,9 @@ def _is_open(condition: Any, frame: FrameType, changing: set[str], stops: bool) 
     return timed or any(_is_measure(part, frame) for part in measured)
 
 
-def _note(statement: ast.If, frame: FrameType, loops: list[Loop], changing: set[str], caught: tuple[type, ...]) -> None:
+def _note(
+    statement: ast.If, frame: FrameType, loops: list[Loop], changing: set[str], caught: tuple[type[BaseException], ...]
+) -> None:
     test, in_the_loop = statement.test, any(loop.frame is frame for loop in loops)
     conditions = test.values if isinstance(test, ast.BoolOp) else [test]
     measures = [part for part in conditions if not (is_pure(part) and counters_in(part, frame, loops))]
@@ -140,7 +142,8 @@ def _judge_unrun(block: list[Any], frame: FrameType) -> None:
     known = {*vars(builtins), *variables(frame), *_bound_names(file)}
     for part in (part for statement in block for part in ast.walk(statement)):
         if isinstance(part, ast.Name) and part.id not in known:
-            return note_unreached("failing-branch", file, part.lineno, f"NameError: name {part.id!r} is not defined")
+            note_unreached("failing-branch", file, part.lineno, f"NameError: name {part.id!r} is not defined")
+            return
     if not isinstance(block[0], (*_JUMPS, ast.Pass)):
         note_unreached("branch", file, block[0].lineno)
 
@@ -149,13 +152,14 @@ def _try(branch: _Branch, loops: list[Loop]) -> None:
     file = branch.frame.f_code.co_filename
     deleted = names_in(tree(file), ast.Del) - set(variables(branch.frame))
     if not branch.runnable or any(deleted & names_in(statement, ast.Load) for statement in branch.block):
-        return _judge_unrun(branch.block, branch.frame)
+        _judge_unrun(branch.block, branch.frame)
+        return
     try:
         with getattr(sys.modules["torch"], "no_grad", contextlib.nullcontext)():
             _run(branch.block, branch, loops)
     except SyntaxError:  # A statement that means nothing outside its function or loop.
         _judge_unrun(branch.block, branch.frame)
-    except (SystemExit, *branch.caught):  # type: ignore[misc]
+    except (SystemExit, *branch.caught):
         pass
     except Exception as error:
         lines = range(branch.block[0].lineno, branch.block[-1].end_lineno + 1)
@@ -165,7 +169,7 @@ def _try(branch: _Branch, loops: list[Loop]) -> None:
 
 def run_the_rest(loops: list[Loop]) -> None:
     """Try each waiting branch that has not run, from the top of its file down, and those that it uncovers."""
-    tried = set()
+    tried: set[tuple[str, int]] = set()
     while untried := sorted(_waiting.keys() - tried):
         tried.add(key := untried[0])
         tests = [node.lineno for node in statements_at(*key)[:-1] if isinstance(node, ast.If)]

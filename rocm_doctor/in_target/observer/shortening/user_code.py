@@ -119,7 +119,7 @@ def leaves(block: list[Any]) -> bool:
     return isinstance(block[-1], (ast.Break, ast.Return)) or exits(block[-1])
 
 
-def caught_errors(*, anywhere: bool = False) -> tuple[type, ...]:
+def caught_errors(*, anywhere: bool = False) -> tuple[type[BaseException], ...]:
     """List the errors that the job would go on after if they were raised now: in its innermost loop, or anywhere."""
     caught: list[Any] = []
     for frame in users_frames():
