@@ -6,7 +6,6 @@ import math
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -73,12 +72,6 @@ class Attempt:
             return (self.python or "python", *self.job.words)
         chosen = shutil.which(program, path=search_path(self.job.python))
         return (program if chosen in (None, shutil.which(program)) else str(chosen), *rest)
-
-
-def check_startable(job: Job) -> None:
-    """Raise InputError for a command that is missing or cannot be observed."""
-    with tempfile.TemporaryDirectory() as scratch:
-        job_command(job.words, job.python, Path(scratch))
 
 
 def _order(job: Job, variant: Variant, instruments: Instruments, scratch: Path) -> Order:

@@ -25,19 +25,27 @@ def words_of(line: str) -> list[str]:
     return ["bash", "-o", "pipefail", "-c", line] if re.search(r"[|&;<>$`*~]|^\s*\w+=", line) else words
 
 
-def job_command(words: Sequence[str], python: str | None, scratch: Path) -> list[str]:
+def _is_script(program: str) -> bool:
+    return program.endswith(".py") and os.path.isfile(program) and not shutil.which(program)
+
+
+def check_startable(words: Sequence[str], python: str | None) -> None:
+    """Raise InputError for a command that is missing or cannot be observed."""
     if not words:
         raise InputError(_("Give the command that starts your job, such as: python train.py"))
     program, *rest = words
-    if program.lower().endswith(".ipynb"):
-        return _notebook_command(program, _interpreter(python), scratch)
-    if program.endswith(".py") and os.path.isfile(program) and not shutil.which(program):
-        return [_interpreter(python), *words]
+    if program.lower().endswith(".ipynb") or _is_script(program):
+        return
     if not shutil.which(program, path=search_path(python)):
         raise InputError(_("There is no program called {program}.").format(program=program))
     if os.path.basename(program).startswith("python") and rest and re.fullmatch("-[a-zA-Z]*[IES][a-zA-Z]*", rest[0]):
         raise InputError(_("Python cannot be observed under {flag}. Leave that out.").format(flag=rest[0]))
-    return list(words)
+
+
+def job_command(words: Sequence[str], python: str | None, scratch: Path) -> list[str]:
+    if words[0].lower().endswith(".ipynb"):
+        return _notebook_command(words[0], _interpreter(python), scratch)
+    return [_interpreter(python), *words] if _is_script(words[0]) else list(words)
 
 
 def search_path(python: str | None) -> str:

@@ -6,7 +6,6 @@ from typing import Literal
 
 import msgspec
 
-from rocm_doctor.attempts.attempt import Attempt
 from rocm_doctor.attempts.containment.sandbox import Containment, Kind
 from rocm_doctor.core.findings import Finding, Skipped
 from rocm_doctor.core.i18n import _
@@ -18,9 +17,7 @@ from rocm_doctor.files.setting_edits import with_edits
 from rocm_doctor.kernels.result import KernelResult
 from rocm_doctor.machine.judging import in_report_order
 from rocm_doctor.rehearsal.crashes import incomplete
-from rocm_doctor.rehearsal.verdict import Outcome, ending_findings, outcome_of
-from rocm_doctor.rules.engine import run_rules
-from rocm_doctor.rules.runs import JOB_RULES
+from rocm_doctor.rehearsal.verdict import Judged, Outcome, ending_findings, outcome_of
 
 CROWDED = 1.25  # Load for each core.
 KEPT_OUTPUT = 8000  # Characters.
@@ -76,13 +73,13 @@ def refusal(command: str, box: Containment, go_ahead: str) -> RehearsalResult:
     )
 
 
-def result_of(runs: Sequence[Attempt], trials: KernelResult | Skipped | None, seconds: float) -> RehearsalResult:
-    """Judge each stage of the attempts. The first was measured, and the last shows how the job ends."""
-    record, last, box = runs[0].record, runs[-1], runs[0].containment
+def result_of(runs: Sequence[Judged], trials: KernelResult | Skipped | None, seconds: float) -> RehearsalResult:
+    """Put the attempts together. The first was measured, and the last shows how the job ends."""
+    first, last = runs[0].run, runs[-1].run
+    record, box = first.record, first.containment
     assert box
-    stages = [stage for run in runs for stage in run.record.stages]
-    rulings = [ruling for stage in stages for ruling in run_rules(JOB_RULES, stage)]
-    found = [finding for ruling in rulings for finding in ruling.findings]
+    rulings = [ruling for run in runs for ruling in run.rulings]
+    found = [finding for run in runs for finding in run.findings]
     distinct = {(finding.id, finding.severity, finding.location): finding for finding in reversed(found)}
     findings = ending_findings(last, list(distinct.values())[::-1])
     findings = with_edits(findings, last.job.words, last.job.folder)
@@ -120,5 +117,5 @@ def result_of(runs: Sequence[Attempt], trials: KernelResult | Skipped | None, se
         forecast=whole,
         withheld=tuple(dict.fromkeys([*last.record.all("withheld"), *last.refused])),
         fenced=box.kind != "copy",
-        output=hide_secrets((last if last.failure else runs[0]).log[-2 * KEPT_OUTPUT :])[-KEPT_OUTPUT:],
+        output=hide_secrets((last if last.failure else first).log[-2 * KEPT_OUTPUT :])[-KEPT_OUTPUT:],
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rocm_doctor.attempts.attempt import Attempt
 from rocm_doctor.core.findings import Finding
@@ -16,12 +16,29 @@ from rocm_doctor.rehearsal.crashes import (
     waits_for_the_network,
 )
 from rocm_doctor.rehearsal.omissions import omissions
+from rocm_doctor.rules.engine import Ruling, run_rules
+from rocm_doctor.rules.runs import JOB_RULES
 
 Outcome = Literal["passed", "failed", "not-proven"]
 # Scripts often ask for NVIDIA's tools just to print something.
 _NOT_STARTED = re.compile(
     r"(?m)^.*: (?!nv)\S+: (command )?not found$|^.*python\S*: (can't open file|No module named) .*"
 )
+
+
+class Judged(NamedTuple):
+    """An attempt, and what each rule says of each of its trainings."""
+
+    run: Attempt
+    rulings: list[Ruling]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for ruling in self.rulings for finding in ruling.findings]
+
+
+def judged(run: Attempt) -> Judged:
+    return Judged(run, [ruling for stage in run.record.stages for ruling in run_rules(JOB_RULES, stage)])
 
 
 def outcome_of(findings: Sequence[Finding]) -> Outcome:
@@ -64,14 +81,14 @@ def _open_questions(run: Attempt) -> Iterator[Finding]:
         yield incomplete(message, _("Rehearse it to its end, which is the default."), *after)
 
 
-def ending_findings(run: Attempt, judged: Sequence[Finding]) -> list[Finding]:
+def ending_findings(run: Attempt, found: Sequence[Finding]) -> list[Finding]:
     """Add to the findings of the rules those about how the attempt ended."""
-    errors = {finding.id for finding in judged if finding.severity == "error"}
+    errors = {finding.id for finding in found if finding.severity == "error"}
     if waiting := waits_for_the_network(run):
-        return [*(finding for finding in judged if finding.id != "job-hangs"), waiting]
+        return [*(finding for finding in found if finding.id != "job-hangs"), waiting]
     if errors and run.record.ranks_with("loss-detached"):
-        return list(judged)  # The rules have named the cause.
+        return list(found)  # The rules have named the cause.
     if run.failure:
         crash = crash_finding(run, run.failure)
-        return [*judged, *[crash] * (crash.id not in errors)]
-    return [*judged, *(() if errors else (*_open_questions(run), *omissions(run.record)))]
+        return [*found, *[crash] * (crash.id not in errors)]
+    return [*found, *(() if errors else (*_open_questions(run), *omissions(run.record)))]

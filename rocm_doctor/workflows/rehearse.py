@@ -8,9 +8,10 @@ from typing import Annotated
 import msgspec
 from msgspec.structs import replace
 
-from rocm_doctor.attempts.attempt import Attempt, Job, attempt, check_startable
+from rocm_doctor.attempts.attempt import Attempt, Job, attempt
 from rocm_doctor.attempts.containment.sandbox import Containment, best_containment
 from rocm_doctor.attempts.instruments import Instruments, Shortening
+from rocm_doctor.attempts.job import check_startable
 from rocm_doctor.attempts.monitor import PATIENCE, TIME_LIMIT, Limits
 from rocm_doctor.attempts.variant import AS_WRITTEN
 from rocm_doctor.core.errors import Cancelled, DoctorError
@@ -24,10 +25,10 @@ from rocm_doctor.kernels.plan import KernelOptions
 from rocm_doctor.kernels.result import KernelResult
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.rehearsal.crashes import may_be_our_cut
+from rocm_doctor.rehearsal.omissions import omissions
 from rocm_doctor.rehearsal.result import RehearsalResult, refusal, result_of
 from rocm_doctor.rehearsal.shape_trials import shape_plan
-from rocm_doctor.rules.engine import findings_of
-from rocm_doctor.rules.runs import JOB_RULES
+from rocm_doctor.rehearsal.verdict import Judged, judged, outcome_of
 from rocm_doctor.workflows.dialogue import Dialogue, Question
 from rocm_doctor.workflows.kernels import JobTrials, try_and_cure
 
@@ -57,43 +58,42 @@ class RehearsalOptions(msgspec.Struct, frozen=True, kw_only=True):
         return command_without_secrets(["rocm-doctor", "rehearse", *flags, *more, "--", *words])[0]
 
 
-def _attempt(job: Job, instruments: Instruments, box: Containment, limits: Limits, dialogue: Dialogue) -> Attempt:
+def _attempt(job: Job, instruments: Instruments, box: Containment, limits: Limits, dialogue: Dialogue) -> Judged:
     def on_tick(record: JobRecord) -> None:
         if dialogue.cancel and dialogue.cancel.is_set():
             raise Cancelled(_("Cancelled."))
         if record.events["began"] and not record.startup_seconds:  # The monitor sets that after this tick.
             dialogue.progress(_("It trains. Watching its steps…"))
 
-    return attempt(job, AS_WRITTEN, instruments, box, limits, on_tick)
+    return judged(attempt(job, AS_WRITTEN, instruments, box, limits, on_tick))
 
 
-def _is_worth_running_uncut(short: Attempt, seconds_left: float) -> bool:
-    """A whole run settles a crash that the cut may have caused, and shows the branches that it may have hidden."""
-    whole = forecast(short.record)
-    if not (short.record.ranks_with("ended-early") and whole.seconds and whole.seconds < seconds_left / 2):
+def _is_worth_running_uncut(short: Judged, seconds_left: float) -> bool:
+    """A whole run settles what the cut has left in doubt, and shows the branches that it may have hidden."""
+    record, whole = short.run.record, forecast(short.run.record)
+    if not (record.ranks_with("ended-early") and whole.seconds and whole.seconds < seconds_left / 2):
         return False
-    if short.failure:
-        return may_be_our_cut(short) and whole.seconds < SHORT_RUN_SECONDS
-    stages = short.record.stages
-    has_failed = any(finding.severity == "error" for stage in stages for finding in findings_of(JOB_RULES, stage))
-    if has_failed or all(stage.trainer for stage in stages):
+    if short.run.failure:
+        return may_be_our_cut(short.run) and whole.seconds < SHORT_RUN_SECONDS
+    if outcome_of(short.findings) == "failed" or all(stage.trainer for stage in record.stages):
         return False
-    return whole.seconds - short.record.startup_seconds < TRIVIAL_RUN_SECONDS
+    in_doubt = outcome_of(list(omissions(record))) == "not-proven"
+    return whole.seconds - record.startup_seconds < (SHORT_RUN_SECONDS if in_doubt else TRIVIAL_RUN_SECONDS)
 
 
-def _attempts(job: Job, box: Containment, options: RehearsalOptions, dialogue: Dialogue) -> list[Attempt]:
+def _attempts(job: Job, box: Containment, options: RehearsalOptions, dialogue: Dialogue) -> list[Judged]:
     """Make the short attempt, and a whole one where that is quick."""
     dialogue.progress(_("Rehearsing: {command}").format(command=command_without_secrets(job.words)[0]))
     whole = Instruments(heartbeat=True, withholding=True)
     short = replace(whole, tracing=True, timing=True, shortening=Shortening(options.steps, options.to_end))
     first = _attempt(job, short, box, Limits(options.time_limit, options.patience), dialogue)
-    left = options.time_limit - first.seconds
+    left = options.time_limit - first.run.seconds
     # What a job does through the network or outside a copy really happens, and must not happen twice.
     if not (options.to_end and box.own_network and _is_worth_running_uncut(first, left)):
         return [first]
     dialogue.progress(_("The whole job is quick, so it is also run uncut…"))
     second = _attempt(job, whole, box, Limits(min(left, 3 * SHORT_RUN_SECONDS), options.patience), dialogue)
-    return [first, second] if second.end == "exited" else [first]
+    return [first, second] if second.run.end == "exited" else [first]
 
 
 def _trials(run: Attempt, options: RehearsalOptions, dialogue: Dialogue) -> KernelResult | Skipped:
@@ -124,18 +124,19 @@ def rehearse(
     words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue, folder: str | None = None
 ) -> RehearsalResult:
     began, job = time.monotonic(), Job(tuple(words), options.python, folder or os.getcwd())
-    check_startable(job)
+    check_startable(job.words, job.python)
     box = best_containment(job.folder, own_network=not options.allow_network)
     if box.exposed and not _consents(box, options, dialogue):
         result = refusal(shell(*words), box, options.command(words, "--uncontained"))
     else:
         options = replace(options, uncontained=bool(box.exposed))
         runs = _attempts(job, box, options, dialogue)
-        trials = _trials(runs[0], options, dialogue) if runs[0].record.events["began"] else None
+        first = runs[0].run
+        trials = _trials(first, options, dialogue) if first.record.events["began"] else None
         result = result_of(runs, trials, time.monotonic() - began)
         if result.passed:
-            real_run = command_without_secrets(["rocm-doctor", "run", "--watch", "--", *runs[0].as_typed])[0]
-            result = replace(result, next_command=real_run if runs[0].as_typed else None)
+            real_run = command_without_secrets(["rocm-doctor", "run", "--watch", "--", *first.as_typed])[0]
+            result = replace(result, next_command=real_run if first.as_typed else None)
         else:
             again = replace(options, to_end=options.to_end or result.outcome == "not-proven")
             result = replace(result, next_command=again.command(words))

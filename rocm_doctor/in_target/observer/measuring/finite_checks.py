@@ -19,7 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..job_state import job
 from ..patching import before, guarded, tell
-from .tensor_values import capturing_a_graph, dtype_name, local, magnitudes, numbers, spread
+from .tensor_values import capturing_a_graph, dtype_name, local, magnitudes, numbers, spread, unread_extremes
 
 SAMPLED_WEIGHTS, SAMPLED_VALUES = 32, 1 << 14
 READ_SECONDS, MOST_UNREAD = 5, 400
@@ -93,7 +93,10 @@ def check_weights(weights: list[Any], step: int) -> None:
         return
     sampled = spread([weight for weight in weights if weight not in _masks] if _masks else weights, SAMPLED_WEIGHTS)
     parts = [(weight, part) for weight in sampled if (part := _first_values(weight)) is not None]
-    if parts:
+    if parts and parts[0][1].is_cpu:  # There the norm takes ten times as long. On a GPU it is one kernel for all.
+        twice = [weakref.ref(weight) for weight, _ in parts for _end in range(2)]
+        _keep(step, unread_extremes([part for _, part in parts]), twice)
+    elif parts:
         with torch.no_grad():
             results = torch._foreach_norm([part for _, part in parts], math.inf)
         _keep(step, results, [weakref.ref(weight) for weight, _ in parts])
