@@ -19,7 +19,7 @@ def correction_lines(correction: Correction) -> Iterator[Line]:
     for finding in correction.made:
         advice = finding.fix.summary if finding.fix and finding.id == "gpu-oom" else ""
         yield from paragraph(f"- {finding.id}: {finding.message} {advice}")
-    if diff := list(diff_of(correction)):
+    if diff := list(diff_of(correction.before, correction.after)):
         yield from (Line(), *diff_lines(diff), Line())
 
 
