@@ -79,7 +79,9 @@ def result_of(runs: Sequence[Judged], trials: KernelResult | Skipped | None, sec
     record, box = first.record, first.containment
     assert box
     rulings = [ruling for run in runs for ruling in run.rulings]
-    found = [finding for run in runs for finding in run.findings]
+    found = runs[0].findings
+    known = {(finding.id, finding.severity) for finding in found}  # The uncut run knows fewer of the job's lines.
+    found += [finding for finding in runs[-1].findings if (finding.id, finding.severity) not in known]
     distinct = {(finding.id, finding.severity, finding.location): finding for finding in reversed(found)}
     findings = ending_findings(last, list(distinct.values())[::-1])
     findings = with_edits(findings, last.job.words, last.job.folder)
