@@ -159,7 +159,7 @@ def _try(branch: _Branch, loops: list[Loop]) -> None:
             _run(branch.block, branch, loops)
     except SyntaxError:  # A statement that means nothing outside its function or loop.
         _judge_unrun(branch.block, branch.frame)
-    except branch.caught + (SystemExit,):
+    except (SystemExit, *branch.caught):  # type: ignore[misc]
         pass
     except Exception as error:
         lines = range(branch.block[0].lineno, branch.block[-1].end_lineno + 1)
