@@ -17,7 +17,7 @@ from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import transaction
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.tasks import TaskRunner
-from rocm_doctor.kernels.candidates import candidates
+from rocm_doctor.kernel_trials.candidates import candidates
 from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.trial_plan import adapter_trials, model_trials, on
 from rocm_doctor.probes.trial_runs import TrialRunner

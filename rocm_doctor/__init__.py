@@ -12,17 +12,9 @@ if TYPE_CHECKING:
     from rocm_doctor.api import check, explain, fix, heal, kernels, pin, rehearse, render, smoke
     from rocm_doctor.core.errors import DoctorError
     from rocm_doctor.notebook import load_ipython_extension, unload_ipython_extension
-    from rocm_doctor.smoke.progress import SmokeProgress
+    from rocm_doctor.smoke_run.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Diagnosed, Notice, Progress, Question
 else:
-    import sys
-
-    class _Package(type(sys)):
-        def __setattr__(self, name, value):
-            if not (name in __all__ and isinstance(value, type(sys))):  # Importing smoke/ must not hide smoke().
-                super().__setattr__(name, value)
-
-    sys.modules[__name__].__class__ = _Package
 
     def __getattr__(name):
         if name not in __all__:
@@ -30,7 +22,7 @@ else:
         from importlib import import_module
 
         home = "notebook" if "ipython" in name else "api" if name.islower() else "workflows.dialogue"
-        home = {"DoctorError": "core.errors", "SmokeProgress": "smoke.progress"}.get(name, home)
+        home = {"DoctorError": "core.errors", "SmokeProgress": "smoke_run.progress"}.get(name, home)
         return getattr(import_module(f"rocm_doctor.{home}"), name)
 
     def __dir__():

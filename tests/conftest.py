@@ -73,7 +73,7 @@ def isolated(monkeypatch, state_folders):
 @pytest.fixture
 def one_trial(monkeypatch):
     """`heal` makes only its first kernel trial. A stand-in torch fails them all, and each failure starts a search."""
-    from rocm_doctor.kernels.plan import plan_kernels
+    from rocm_doctor.kernel_trials.plan import plan_kernels
 
     def plan(*given, **named):
         whole = plan_kernels(*given, **named)

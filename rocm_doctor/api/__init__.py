@@ -17,14 +17,14 @@ from rocm_doctor.attempts.job import words_of
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.display.results import render as render
-from rocm_doctor.kernels.plan import KernelOptions
-from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernel_trials.plan import KernelOptions
+from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.logs.causes import Explanation, explain_scan
 from rocm_doctor.logs.log_input import open_log, scan_stream
 from rocm_doctor.machine.diagnosis import Request, diagnose
 from rocm_doctor.rehearsal.result import RehearsalResult
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.wheels.pinning import Pin, PinOptions
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows import fix as fixing

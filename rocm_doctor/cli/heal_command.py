@@ -37,7 +37,7 @@ def heal(files: tuple[Path, ...], as_json: bool, **given: Any) -> int:
     With FILES, or a folder, the packages and the model are those of that job.
     """
     from rocm_doctor.machine.diagnosis import Request
-    from rocm_doctor.smoke.plan import SmokeOptions
+    from rocm_doctor.smoke_run.plan import SmokeOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
     from rocm_doctor.workflows import heal as workflow
 

@@ -27,7 +27,7 @@ def kernels(as_json: bool, **given: Any) -> int:
 
     Nothing is downloaded, unless other builds are tried. Exits with 1 while a fault is left.
     """
-    from rocm_doctor.kernels.plan import KernelOptions
+    from rocm_doctor.kernel_trials.plan import KernelOptions
     from rocm_doctor.machine.diagnosis import Request
     from rocm_doctor.machine.outputs.next_steps import command_for
     from rocm_doctor.workflows import kernels as workflow

@@ -9,8 +9,8 @@ from rocm_doctor.cli import output
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import size
 from rocm_doctor.reports.lines import pad
-from rocm_doctor.smoke.outputs.text import sparkline
-from rocm_doctor.smoke.progress import PHASES, SmokeProgress
+from rocm_doctor.smoke_run.outputs.text import sparkline
+from rocm_doctor.smoke_run.progress import PHASES, SmokeProgress
 from rocm_doctor.system.notebook_kernel import in_a_cell
 
 if TYPE_CHECKING:

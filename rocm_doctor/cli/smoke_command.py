@@ -82,7 +82,7 @@ def _list_recipes(as_json: bool) -> None:
 def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given: Any) -> int:
     """Fine-tune for a few minutes, and judge whether it really trained."""
     from rocm_doctor.machine.diagnosis import Request
-    from rocm_doctor.smoke.plan import SmokeOptions
+    from rocm_doctor.smoke_run.plan import SmokeOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
     from rocm_doctor.workflows import smoke as workflow
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def terminal(given: Mapping[str, Any], *, aside: bool = False) -> "Dialogue":
     """Make the dialogue for a command's options. With `aside`, it leaves standard output to the caller."""
     from rocm_doctor.cli.progress_bar import ProgressBar
-    from rocm_doctor.smoke.progress import SmokeProgress
+    from rocm_doctor.smoke_run.progress import SmokeProgress
     from rocm_doctor.workflows.dialogue import Consent, Dialogue, Notice, Progress
 
     context = click.get_current_context()

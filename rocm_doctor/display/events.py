@@ -8,16 +8,16 @@ from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.display import files, guard, history, kernels, rehearsal, repairs, tables
 from rocm_doctor.files.correcting import Correction
-from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.outputs.next_steps import NextStep, step_lines
 from rocm_doctor.machine.outputs.text import report_lines
 from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.repair.guard_state import Guard
 from rocm_doctor.repair.new_environment import Installation
 from rocm_doctor.reports.lines import MARKS, Line, Remark, Tone, finding_lines, paragraph, remark_lines, secret_lines
-from rocm_doctor.smoke.outputs.text import result_lines
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.outputs.text import result_lines
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.workflows import events
 
 

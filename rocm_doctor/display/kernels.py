@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.reports.lines import MARKS, Line, cells, finding_lines, pad, paragraph
 from rocm_doctor.rules.trial_rules import OPERATIONS
 

@@ -7,14 +7,14 @@ from rocm_doctor.core.findings import Report
 from rocm_doctor.display.events import IN_FULL, Renderers, lines_of
 from rocm_doctor.display.pins import pin_lines
 from rocm_doctor.display.summaries import fix_result_lines, heal_result_lines
-from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.logs.causes import Explanation
 from rocm_doctor.logs.text import explanation_lines
 from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.reports.commands import spelt
 from rocm_doctor.reports.html import lines_in_a_cell
-from rocm_doctor.smoke.outputs.report_page import plots
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.outputs.report_page import plots
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.wheels.pinning import Pin
 from rocm_doctor.workflows.dialogue import Notice, Question
 from rocm_doctor.workflows.fix import FixResult

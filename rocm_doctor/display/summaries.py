@@ -9,7 +9,7 @@ from rocm_doctor.display.kernels import kernel_lines
 from rocm_doctor.display.repairs import plan_lines, repaired_lines, withheld_heading
 from rocm_doctor.machine.outputs.next_steps import next_step
 from rocm_doctor.reports.lines import Line, finding_lines, next_line, paragraph
-from rocm_doctor.smoke.outputs.text import result_lines
+from rocm_doctor.smoke_run.outputs.text import result_lines
 from rocm_doctor.workflows.events import ErrorsLeft, Repaired
 from rocm_doctor.workflows.fix import FixResult
 from rocm_doctor.workflows.heal import HealResult

@@ -14,7 +14,7 @@ from rocm_doctor.core.runs.forecast import Forecast, forecast
 from rocm_doctor.core.runs.job_record import Checkpoint, Span
 from rocm_doctor.core.text import shell
 from rocm_doctor.files.setting_edits import with_edits
-from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.judging import in_report_order
 from rocm_doctor.rehearsal.crashes import incomplete
 from rocm_doctor.rehearsal.verdict import Judged, Outcome, ending_findings, outcome_of

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from rocm_doctor.core.runs.job_record import JobRecord, UsedShape
-from rocm_doctor.kernels.plan import KernelPlan
+from rocm_doctor.kernel_trials.plan import KernelPlan
 from rocm_doctor.probes.trial_plan import TrialRequest
 
 # float64 on the CPU must hold the same problem, and answer in seconds.

@@ -14,7 +14,7 @@ from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.reports.lines import MARKS, Line
-from rocm_doctor.smoke.readiness import sinking_errors
+from rocm_doctor.smoke_run.readiness import sinking_errors
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain
 from rocm_doctor.workflows import guard

@@ -13,14 +13,14 @@ from textual.widgets import OptionList, ProgressBar, Sparkline, Static
 from rocm_doctor.attempts.job import words_of
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.text import size
-from rocm_doctor.kernels.plan import KernelOptions
+from rocm_doctor.kernel_trials.plan import KernelOptions
 from rocm_doctor.reports.lines import Line, finding_lines, paragraph
 from rocm_doctor.rows.sources import REGISTRY
-from rocm_doctor.smoke.outputs.text import gate_lines, measurement_lines, verdict_lines
-from rocm_doctor.smoke.plan import SmokeOptions, check_inputs
-from rocm_doctor.smoke.progress import PHASES, SmokeProgress
-from rocm_doctor.smoke.readiness import sinking_errors
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.outputs.text import gate_lines, measurement_lines, verdict_lines
+from rocm_doctor.smoke_run.plan import SmokeOptions, check_inputs
+from rocm_doctor.smoke_run.progress import PHASES, SmokeProgress
+from rocm_doctor.smoke_run.readiness import sinking_errors
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.tables.recipes import list_recipes
 from rocm_doctor.tui.pane import Pane
 from rocm_doctor.tui.widgets import LinesView, button, plain

@@ -15,7 +15,7 @@ from rocm_doctor.workflows.events import Refusal, SystemInterpreter, Value
 
 if TYPE_CHECKING:
     from rocm_doctor.machine.diagnosis import Diagnosis
-    from rocm_doctor.smoke.progress import SmokeProgress
+    from rocm_doctor.smoke_run.progress import SmokeProgress
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rocm_doctor.core.findings import Finding, Report
     from rocm_doctor.core.tables import Tables
     from rocm_doctor.files.correcting import Correction
-    from rocm_doctor.kernels.result import KernelResult
+    from rocm_doctor.kernel_trials.result import KernelResult
     from rocm_doctor.machine.diagnosis import Diagnosis
     from rocm_doctor.machine.outputs.next_steps import NextStep
     from rocm_doctor.rehearsal.result import RehearsalResult
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from rocm_doctor.repair.new_environment import Installation
     from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
     from rocm_doctor.reports.lines import Remark
-    from rocm_doctor.smoke.progress import SmokeProgress
-    from rocm_doctor.smoke.result import SmokeResult
+    from rocm_doctor.smoke_run.progress import SmokeProgress
+    from rocm_doctor.smoke_run.result import SmokeResult
 
 Value: TypeAlias = """(
     Remark | Outcome | Stage | NextStep | Refusal | SystemInterpreter | Report | Finding | ErrorsLeft

@@ -56,7 +56,7 @@ def _offer_taken(explanation: Explanation, diagnosis: Diagnosis, dialogue: "Dial
 
 
 def _try_kernels(diagnosis: Diagnosis, dialogue: "Dialogue") -> TrialVerdicts:
-    from rocm_doctor.kernels.plan import KernelOptions, NothingToTry
+    from rocm_doctor.kernel_trials.plan import KernelOptions, NothingToTry
     from rocm_doctor.workflows.kernels import try_and_cure
 
     try:

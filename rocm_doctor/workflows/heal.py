@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.models.recipe import FOUR_BIT, HUB_ID
-from rocm_doctor.kernels.plan import KernelOptions, NothingToTry
-from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernel_trials.plan import KernelOptions, NothingToTry
+from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.machine.outputs.next_steps import NextStep, next_step
 from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.machine import having
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
-from rocm_doctor.smoke.plan import SmokeOptions, check_inputs, expected_device
-from rocm_doctor.smoke.readiness import errors_left, sinking_errors
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.plan import SmokeOptions, check_inputs, expected_device
+from rocm_doctor.smoke_run.readiness import errors_left, sinking_errors
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue
 from rocm_doctor.workflows.events import ErrorsLeft, Outcome, Stage

@@ -18,16 +18,16 @@ from rocm_doctor.core.machine.snapshot import Cure, Trial
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.startup import inherited_variables
 from rocm_doctor.environment.tasks import TaskRunner
-from rocm_doctor.kernels.cure_search import FOR_SPEED, Search
-from rocm_doctor.kernels.plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
-from rocm_doctor.kernels.result import KernelResult, kernel_result, once_applied, unfused_attention
+from rocm_doctor.kernel_trials.cure_search import FOR_SPEED, Search
+from rocm_doctor.kernel_trials.plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
+from rocm_doctor.kernel_trials.result import KernelResult, kernel_result, once_applied, unfused_attention
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.base import manual
 from rocm_doctor.rules.trial_rules import describe
-from rocm_doctor.smoke.trainer_task import DEFAULTS, NO_GPU
+from rocm_doctor.smoke_run.trainer_task import DEFAULTS, NO_GPU
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.events import Preview
 from rocm_doctor.workflows.other_builds import BuildOptions, try_other_builds

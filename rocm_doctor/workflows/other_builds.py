@@ -22,7 +22,7 @@ from rocm_doctor.core.machine.torch_family import COMPANIONS
 from rocm_doctor.core.text import size
 from rocm_doctor.core.versions import series
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.kernels.result import KernelResult, TriedBuild
+from rocm_doctor.kernel_trials.result import KernelResult, TriedBuild
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.repair.drafting import new_torch_plan
 from rocm_doctor.repair.new_environment import inherited_paths

@@ -21,8 +21,8 @@ from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.core.runs.forecast import forecast
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import shell
-from rocm_doctor.kernels.plan import KernelOptions
-from rocm_doctor.kernels.result import KernelResult
+from rocm_doctor.kernel_trials.plan import KernelOptions
+from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.rehearsal.crashes import may_be_our_cut
 from rocm_doctor.rehearsal.omissions import omissions

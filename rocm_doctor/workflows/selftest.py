@@ -16,11 +16,11 @@ from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import Snapshot
 from rocm_doctor.core.models.recipe import TINY, Precision
-from rocm_doctor.kernels.plan import KernelOptions
+from rocm_doctor.kernel_trials.plan import KernelOptions
 from rocm_doctor.logs.log_input import explain_text
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.probes.trial_runs import SILENCE_SECONDS
-from rocm_doctor.smoke.plan import SmokeOptions
+from rocm_doctor.smoke_run.plan import SmokeOptions
 from rocm_doctor.system import process
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue

@@ -13,12 +13,12 @@ from rocm_doctor.core.text import size
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.reports.lines import Remark
-from rocm_doctor.smoke.outputs.saved_run import saved_runs
-from rocm_doctor.smoke.plan import PlannedRun, SmokeOptions, plan_smoke
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.result import SmokeResult
-from rocm_doctor.smoke.run import run_smoke
-from rocm_doctor.smoke.saved_evaluation import evaluate_again
+from rocm_doctor.smoke_run.outputs.saved_run import saved_runs
+from rocm_doctor.smoke_run.plan import PlannedRun, SmokeOptions, plan_smoke
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.result import SmokeResult
+from rocm_doctor.smoke_run.run import run_smoke
+from rocm_doctor.smoke_run.saved_evaluation import evaluate_again
 from rocm_doctor.system.trees import discard, tree_size
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue, Question

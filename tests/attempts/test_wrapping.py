@@ -14,8 +14,8 @@ from rocm_doctor.attempts.monitor import STACK_SIGNAL
 from rocm_doctor.attempts.observing import observing
 from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.in_target import cure_patches
-from rocm_doctor.kernels.candidates import table
-from rocm_doctor.smoke.outputs.training_script import _cures
+from rocm_doctor.kernel_trials.candidates import table
+from rocm_doctor.smoke_run.outputs.training_script import _cures
 
 FILLED = {"$device": "cpu", "$heads": 0}
 CURES = {

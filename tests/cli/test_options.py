@@ -11,7 +11,7 @@ from rocm_doctor.core.machine.gpu_names import declared_gpus
 from rocm_doctor.core.text import MIB, shell
 from rocm_doctor.reports.documents import to_json
 from rocm_doctor.reports.lines import cells
-from rocm_doctor.smoke.outputs.saved_run import runs_folder
+from rocm_doctor.smoke_run.outputs.saved_run import runs_folder
 from rocm_doctor.tables.matrix import load_tables
 from tests.smoke.support import FIXTURES
 from tests.support.command import DOCTOR, doctor, document

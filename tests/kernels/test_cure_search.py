@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.in_target import cure_patches
-from rocm_doctor.kernels import candidates
-from rocm_doctor.kernels import plan as kernel_plan
-from rocm_doctor.kernels.candidates import table
-from rocm_doctor.kernels.plan import KernelOptions
+from rocm_doctor.kernel_trials import candidates
+from rocm_doctor.kernel_trials import plan as kernel_plan
+from rocm_doctor.kernel_trials.candidates import table
+from rocm_doctor.kernel_trials.plan import KernelOptions
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes import trial_runs
 from rocm_doctor.workflows.dialogue import Dialogue

@@ -10,7 +10,7 @@ import pytest
 from rocm_doctor.core.machine.snapshot import Snapshot
 from rocm_doctor.core.models.recipe import TINY
 from rocm_doctor.environment.tasks import TaskRunner
-from rocm_doctor.kernels.candidates import candidates
+from rocm_doctor.kernel_trials.candidates import candidates
 from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.trial_plan import TOKENS, adapter_trials, model_trials, on, speed_trial
 from rocm_doctor.probes.trial_runs import TrialRunner

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.core.models.architecture import architecture_of
 from rocm_doctor.environment.tasks import TaskRunner
-from rocm_doctor.kernels.candidates import candidates
+from rocm_doctor.kernel_trials.candidates import candidates
 from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.live import gpu_jobs
 from rocm_doctor.probes.trial_plan import TrialRequest, hub_trials, model_trials, on

@@ -21,7 +21,7 @@ from rocm_doctor.repair.guard_state import Guard
 from rocm_doctor.repair.new_environment import Installation
 from rocm_doctor.rules.pages import Page, pages
 from rocm_doctor.rules.runs import GATES
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.wheels.pinning import Pin
 from rocm_doctor.workflows.fix import FixResult
 from rocm_doctor.workflows.heal import HealResult

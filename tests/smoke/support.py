@@ -6,9 +6,9 @@ import tarfile
 from pathlib import Path
 
 from rocm_doctor.environment.tasks import TaskRunner
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.row_loading import load_rows
-from rocm_doctor.smoke.trainer_task import Trainer
+from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.row_loading import load_rows
+from rocm_doctor.smoke_run.trainer_task import Trainer
 from rocm_doctor.tables.recipes import load_recipe
 
 FIXTURES = Path(__file__).parent / "fixtures"

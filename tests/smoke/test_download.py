@@ -8,7 +8,7 @@ import pytest
 from rocm_doctor.core.errors import DoctorError, InputError
 from rocm_doctor.core.findings import Require
 from rocm_doctor.rows.sentences import FEELINGS
-from rocm_doctor.smoke.plan import SmokeOptions, plan_smoke
+from rocm_doctor.smoke_run.plan import SmokeOptions, plan_smoke
 from tests.smoke.hub import Hub
 from tests.smoke.support import FIXTURES, finding_ids, gates_with, released_run, write_files
 from tests.support.machines import diagnosis_of, machine, package

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from rocm_doctor.smoke import training
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.saved_evaluation import evaluate_again
+from rocm_doctor.smoke_run import training
+from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.saved_evaluation import evaluate_again
 from tests.smoke.support import finding_ids, gates_with
 from tests.support.machines import diagnosis_of, machine
 

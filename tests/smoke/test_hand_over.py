@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from rocm_doctor.core.errors import DoctorError
-from rocm_doctor.smoke.outputs.text import result_lines
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.saved_evaluation import evaluate_again
+from rocm_doctor.smoke_run.outputs.text import result_lines
+from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.saved_evaluation import evaluate_again
 from tests.smoke.hub import Hub
 from tests.smoke.support import finding_ids, gates_with, jsonl, write_files
 

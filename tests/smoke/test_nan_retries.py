@@ -5,10 +5,10 @@ import pytest
 from rocm_doctor.core.models.memory_estimate import token_bytes
 from rocm_doctor.core.models.recipe import TINY
 from rocm_doctor.recipes.trainer.protocol import Failure
-from rocm_doctor.smoke import training
-from rocm_doctor.smoke.outputs.run_folder import start_record
-from rocm_doctor.smoke.plan import SmokeOptions, plan_smoke
-from rocm_doctor.smoke.row_loading import load_rows
+from rocm_doctor.smoke_run import training
+from rocm_doctor.smoke_run.outputs.run_folder import start_record
+from rocm_doctor.smoke_run.plan import SmokeOptions, plan_smoke
+from rocm_doctor.smoke_run.row_loading import load_rows
 from rocm_doctor.tables.recipes import load_recipe
 from tests.support.machines import diagnosis_of, extension, gpu, machine
 

@@ -5,8 +5,8 @@ from rocm_doctor.core.machine.snapshot import Trial, Wsl
 from rocm_doctor.core.text import GIB
 from rocm_doctor.models.hub_caches import downloaded_model
 from rocm_doctor.rows.sources import downloaded_data, find_sources
-from rocm_doctor.smoke.plan import SmokeOptions, plan_smoke
-from rocm_doctor.smoke.run import run_smoke
+from rocm_doctor.smoke_run.plan import SmokeOptions, plan_smoke
+from rocm_doctor.smoke_run.run import run_smoke
 from tests.smoke.support import write_files
 from tests.support.machines import diagnosis_of, extension, gpu, live, machine
 

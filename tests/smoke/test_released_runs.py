@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from rocm_doctor.smoke.outputs.saved_run import load_record
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.result import result_of
-from rocm_doctor.smoke.saved_evaluation import evaluate_again
+from rocm_doctor.smoke_run.outputs.saved_run import load_record
+from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.result import result_of
+from rocm_doctor.smoke_run.saved_evaluation import evaluate_again
 from tests.smoke.support import gates_with, released_run
 
 

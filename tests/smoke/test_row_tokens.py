@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rocm_doctor.recipes.trainer import row_format
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.saved_evaluation import evaluate_again
+from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.saved_evaluation import evaluate_again
 from tests.smoke.support import write_files
 from tests.smoke.test_hand_over import card_answers
 

@@ -14,10 +14,10 @@ import pytest
 from msgspec.structs import replace
 
 from rocm_doctor.core.errors import Cancelled
-from rocm_doctor.smoke.outputs.saved_run import load_record
-from rocm_doctor.smoke.plan import SmokeOptions, plan_smoke
-from rocm_doctor.smoke.progress import PHASES
-from rocm_doctor.smoke.run import run_smoke
+from rocm_doctor.smoke_run.outputs.saved_run import load_record
+from rocm_doctor.smoke_run.plan import SmokeOptions, plan_smoke
+from rocm_doctor.smoke_run.progress import PHASES
+from rocm_doctor.smoke_run.run import run_smoke
 from rocm_doctor.tables.recipes import BUILT_IN
 from tests.smoke.support import finding_ids, gates_with
 from tests.support.machines import diagnosis_of, machine

@@ -15,12 +15,12 @@ from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.runs.scores import predictions, score
 from rocm_doctor.recipes.trainer.protocol import Evaluation, Hardware
 from rocm_doctor.reports.documents import to_json
-from rocm_doctor.smoke.outputs.report_page import html_page
-from rocm_doctor.smoke.outputs.saved_run import load_record, runs_folder, saved_runs
-from rocm_doctor.smoke.outputs.text import result_lines
-from rocm_doctor.smoke.outputs.training_script import training_script
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.result import result_of
+from rocm_doctor.smoke_run.outputs.report_page import html_page
+from rocm_doctor.smoke_run.outputs.saved_run import load_record, runs_folder, saved_runs
+from rocm_doctor.smoke_run.outputs.text import result_lines
+from rocm_doctor.smoke_run.outputs.training_script import training_script
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.result import result_of
 from tests.smoke.support import FIXTURES, finding_ids, gates_with, write_files
 
 

@@ -8,9 +8,9 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.scores import Scores
 from rocm_doctor.core.text import MIB
 from rocm_doctor.repair.plan import Plan, PlannedFix
-from rocm_doctor.smoke.gates import Gate
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.gates import Gate
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.result import SmokeResult
 from tests.support.machines import diagnosis_of, extension, gpu, machine, package
 
 CLOUD_IMAGE = machine(

@@ -13,7 +13,7 @@ from textual.widgets import TabbedContent
 from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.machine.snapshot_file import load_snapshot
 from rocm_doctor.reports.documents import to_json
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.tui.pane import Pane
 from tests.support.machines import HEALTHY, diagnosis_of, gpu, live, machine
 from tests.support.stand_ins import OLD_STACK, ROCM_TORCH, tree

@@ -14,7 +14,7 @@ from rocm_doctor.cli.progress_bar import ProgressBar
 from rocm_doctor.cli.terminal import terminal
 from rocm_doctor.core.text import strip_escapes
 from rocm_doctor.display.events import IN_FULL
-from rocm_doctor.smoke.progress import SmokeProgress
+from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.workflows import events
 
 

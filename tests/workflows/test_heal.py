@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rocm_doctor.smoke.readiness import errors_left, sinking_errors
+from rocm_doctor.smoke_run.readiness import errors_left, sinking_errors
 from tests.support.command import doctor, document
 from tests.support.kernels import injected
 from tests.support.machines import diagnosis_of, machine

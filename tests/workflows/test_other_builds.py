@@ -10,8 +10,8 @@ import rocm_doctor.display.results  # noqa: F401  (It gives a question its text.
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.machine.snapshot import Live, Trial
-from rocm_doctor.kernels.plan import KernelOptions, KernelPlan
-from rocm_doctor.kernels.result import KernelResult, TriedKernel
+from rocm_doctor.kernel_trials.plan import KernelOptions, KernelPlan
+from rocm_doctor.kernel_trials.result import KernelResult, TriedKernel
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes.trial_plan import adapter_trials, on
 from rocm_doctor.probes.trial_runs import TrialRunner

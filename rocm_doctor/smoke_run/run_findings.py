@@ -10,7 +10,7 @@ from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.recipes.trainer.protocol import Job
-from rocm_doctor.smoke.progress import PHASES
+from rocm_doctor.smoke_run.progress import PHASES
 
 FROM_OUTSIDE = ("gpu-fault", "host-oom", "killed-from-outside")  # No error of the run itself stands behind these.
 

@@ -10,7 +10,7 @@ from string import Template
 from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.in_target import cure_patches, wrapping
-from rocm_doctor.smoke.training import gpu_variables
+from rocm_doctor.smoke_run.training import gpu_variables
 from rocm_doctor.tables.recipes import BUILT_IN
 
 MODULES = ("lora_training.py", "row_format.py")  # Of recipes/trainer/: those that it imports.

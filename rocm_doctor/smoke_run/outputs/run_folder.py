@@ -17,12 +17,12 @@ from rocm_doctor.recipes.trainer import row_format
 from rocm_doctor.recipes.trainer.protocol import TEXT_PROJECTIONS, Job
 from rocm_doctor.reports.documents import to_json
 from rocm_doctor.rows.splitting import Split
-from rocm_doctor.smoke.outputs.model_card import model_card
-from rocm_doctor.smoke.outputs.report_page import html_page
-from rocm_doctor.smoke.outputs.saved_run import FILE, runs_folder, save_record
-from rocm_doctor.smoke.outputs.training_script import MODULES, training_script
-from rocm_doctor.smoke.plan import PlannedRun, SmokePlan
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.outputs.model_card import model_card
+from rocm_doctor.smoke_run.outputs.report_page import html_page
+from rocm_doctor.smoke_run.outputs.saved_run import FILE, runs_folder, save_record
+from rocm_doctor.smoke_run.outputs.training_script import MODULES, training_script
+from rocm_doctor.smoke_run.plan import PlannedRun, SmokePlan
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.system.user_files import write_file
 from rocm_doctor.tables.recipes import BUILT_IN, suited_recipe
 

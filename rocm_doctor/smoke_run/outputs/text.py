@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.text import size
 from rocm_doctor.reports.lines import MARKS, Line, Tone, cells, finding_lines, next_line, pad, paragraph, table_lines
-from rocm_doctor.smoke.outputs.row_text import account_lines, answer_lines, recall_table
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.outputs.row_text import account_lines, answer_lines, recall_table
+from rocm_doctor.smoke_run.result import SmokeResult
 
 BARS = "▁▂▃▄▅▆▇█"
 MOST_RECALLS = 12

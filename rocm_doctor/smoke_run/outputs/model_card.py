@@ -6,7 +6,7 @@ from string import Template
 
 from rocm_doctor.core.models.recipe import HUB_ID
 from rocm_doctor.core.runs.smoke_record import Record
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.tables.recipes import BUILT_IN
 
 DTYPES = {"bf16": "torch.bfloat16", "fp16": "torch.float16", "fp32": "torch.float32"}

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.devices import OVERRIDE
 from rocm_doctor.core.machine.snapshot import Cure, Trial
-from rocm_doctor.kernels.candidates import candidates
+from rocm_doctor.kernel_trials.candidates import candidates
 from rocm_doctor.probes.trial_plan import TrialRequest
 from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.rules.trial_rules import fault_of

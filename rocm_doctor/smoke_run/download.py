@@ -16,9 +16,9 @@ from rocm_doctor.environment.tasks import Task
 from rocm_doctor.models.hub_caches import is_whole_model
 from rocm_doctor.recipes.trainer.protocol import Failure
 from rocm_doctor.rules.pages import pages
-from rocm_doctor.smoke.plan import Download, Source
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.trainer_task import Trainer
+from rocm_doctor.smoke_run.plan import Download, Source
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.trainer_task import Trainer
 
 HUBS = {"huggingface": "Hugging Face", "modelscope": "ModelScope"}
 HUB_VARIABLES = ("HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")

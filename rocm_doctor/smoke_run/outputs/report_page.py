@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rocm_doctor.core.i18n import _
 from rocm_doctor.reports.html import GREY, INK, TONES, bullets, element, escaped, page, section, table
-from rocm_doctor.smoke.outputs.row_text import account_sentences, account_table, recall_table
-from rocm_doctor.smoke.outputs.text import GATE_LOOKS, OUTCOMES, confusion_table, figures, score_table, uncertainty
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.outputs.row_text import account_sentences, account_table, recall_table
+from rocm_doctor.smoke_run.outputs.text import GATE_LOOKS, OUTCOMES, confusion_table, figures, score_table, uncertainty
+from rocm_doctor.smoke_run.result import SmokeResult
 
 WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 760, 220, 44, 10, 24
 

@@ -14,8 +14,8 @@ from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.core.versions import numbers
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import ROW_RULES, USE_RULES
-from rocm_doctor.smoke.gates import Gate, judge, mechanics_hold, too_short
-from rocm_doctor.smoke.used_rows import settled
+from rocm_doctor.smoke_run.gates import Gate, judge, mechanics_hold, too_short
+from rocm_doctor.smoke_run.used_rows import settled
 
 
 class TrainingFigures(msgspec.Struct, frozen=True, kw_only=True):

@@ -25,13 +25,13 @@ from rocm_doctor.environment.tasks import TaskEvent
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import USE_RULES
-from rocm_doctor.smoke import run_findings
-from rocm_doctor.smoke.gates import fatal_fault, with_observed_weights
-from rocm_doctor.smoke.nan_retries import retry_in
-from rocm_doctor.smoke.outputs.saved_run import save_record
-from rocm_doctor.smoke.plan import PlannedRun, SmokePlan
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.trainer_task import NO_GPU, OFFLINE, Trainer, note_event
+from rocm_doctor.smoke_run import run_findings
+from rocm_doctor.smoke_run.gates import fatal_fault, with_observed_weights
+from rocm_doctor.smoke_run.nan_retries import retry_in
+from rocm_doctor.smoke_run.outputs.saved_run import save_record
+from rocm_doctor.smoke_run.plan import PlannedRun, SmokePlan
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.trainer_task import NO_GPU, OFFLINE, Trainer, note_event
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")

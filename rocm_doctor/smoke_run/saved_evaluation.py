@@ -17,14 +17,14 @@ from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.models.hub_caches import downloaded_model
 from rocm_doctor.recipes.trainer.row_format import Format
-from rocm_doctor.smoke import training
-from rocm_doctor.smoke.download import DownloadFailed, fetch
-from rocm_doctor.smoke.outputs.saved_run import FILE, load_record
-from rocm_doctor.smoke.plan import MODEL_FILES, Download, SmokeOptions, plan_device
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.result import SmokeResult
-from rocm_doctor.smoke.run import download_failed, file_errors, finish
-from rocm_doctor.smoke.trainer_task import Trainer
+from rocm_doctor.smoke_run import training
+from rocm_doctor.smoke_run.download import DownloadFailed, fetch
+from rocm_doctor.smoke_run.outputs.saved_run import FILE, load_record
+from rocm_doctor.smoke_run.plan import MODEL_FILES, Download, SmokeOptions, plan_device
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.result import SmokeResult
+from rocm_doctor.smoke_run.run import download_failed, file_errors, finish
+from rocm_doctor.smoke_run.trainer_task import Trainer
 
 
 def _opened(path: Path) -> Record:

@@ -6,7 +6,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.runs.row_account import REASONS, RowAccount
 from rocm_doctor.reports.lines import Line, cells, pad, paragraph, table_lines
-from rocm_doctor.smoke.result import SmokeResult
+from rocm_doctor.smoke_run.result import SmokeResult
 
 MOST_CLASSES = 12  # In a terminal.
 LONGEST_TEXT = 200

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from rocm_doctor.environment.tasks import Task, TaskEvent, TaskRunner
-from rocm_doctor.smoke.progress import SmokeProgress
+from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.system.process import Outcome
 
 QUIET = {

@@ -18,14 +18,14 @@ from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.machine.outputs.next_steps import command_for
 from rocm_doctor.rows.splitting import Split
 from rocm_doctor.rules.machine.resource_rules import MARGIN
-from rocm_doctor.smoke import training
-from rocm_doctor.smoke.download import DownloadFailed, fetch
-from rocm_doctor.smoke.outputs.run_folder import check_unused, save, start_record
-from rocm_doctor.smoke.plan import DEFAULT_BUDGET, PlannedRun, SmokeOptions, SmokePlan, shortage, smoke_command
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.result import SmokeResult, result_of
-from rocm_doctor.smoke.row_loading import load_rows
-from rocm_doctor.smoke.trainer_task import Trainer
+from rocm_doctor.smoke_run import training
+from rocm_doctor.smoke_run.download import DownloadFailed, fetch
+from rocm_doctor.smoke_run.outputs.run_folder import check_unused, save, start_record
+from rocm_doctor.smoke_run.plan import DEFAULT_BUDGET, PlannedRun, SmokeOptions, SmokePlan, shortage, smoke_command
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.result import SmokeResult, result_of
+from rocm_doctor.smoke_run.row_loading import load_rows
+from rocm_doctor.smoke_run.trainer_task import Trainer
 
 MayDownload = Callable[[PlannedRun], bool]
 LEAST_SECONDS = 30  # Not worth a download.

@@ -28,9 +28,9 @@ from rocm_doctor.rows.splitting import Split, split_sample
 from rocm_doctor.rows.text_files import Table, open_text
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import ROW_RULES
-from rocm_doctor.smoke.plan import SmokeOptions
-from rocm_doctor.smoke.progress import SmokeProgress
-from rocm_doctor.smoke.trainer_task import Trainer
+from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.trainer_task import Trainer
 from rocm_doctor.tables.recipes import suited_recipe
 
 TIMEOUT_SECONDS = 300

@@ -13,7 +13,7 @@ from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.models.sizes import measure
 from rocm_doctor.recipes.trainer.protocol import Job
 from rocm_doctor.rules.machine.resource_rules import MARGIN
-from rocm_doctor.smoke.plan import PlannedRun, SmokePlan, four_bit_obstacle, shortage
+from rocm_doctor.smoke_run.plan import PlannedRun, SmokePlan, four_bit_obstacle, shortage
 
 
 def _forms(run: PlannedRun, dtype: str, plan: SmokePlan, diagnosis: Diagnosis) -> list[PlannedRun]:

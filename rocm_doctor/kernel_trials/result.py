@@ -13,9 +13,9 @@ from rocm_doctor.core.machine.snapshot import Cure, Trial
 from rocm_doctor.core.models.recipe import Precision
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import series
-from rocm_doctor.kernels.cure_search import FOR_SPEED, INCURABLE, WORTHWHILE, Cured, Search
-from rocm_doctor.kernels.plan import KernelPlan
-from rocm_doctor.kernels.reproduction import save_reproduction
+from rocm_doctor.kernel_trials.cure_search import FOR_SPEED, INCURABLE, WORTHWHILE, Cured, Search
+from rocm_doctor.kernel_trials.plan import KernelPlan
+from rocm_doctor.kernel_trials.reproduction import save_reproduction
 from rocm_doctor.machine.judging import in_report_order
 from rocm_doctor.probes.trial_plan import LONG, TrialRequest
 from rocm_doctor.rules.base import manual
