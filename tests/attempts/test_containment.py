@@ -17,7 +17,7 @@ import pytest
 import rocm_doctor
 from rocm_doctor.attempts.attempt import Job, attempt
 from rocm_doctor.attempts.containment import landlock, sandbox
-from rocm_doctor.attempts.containment.reaper import NotContained
+from rocm_doctor.attempts.containment.reaper import NotContained, Order
 from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.monitor import Limits
 from rocm_doctor.attempts.variant import Variant
@@ -232,6 +232,14 @@ def test_an_attempt_sees_its_variant_and_lists_what_it_wrote(home, request, copi
     run = attempt(job, variant, Instruments(), sandbox.best_containment(job.folder), Limits())
     assert (run.log, run.failure) == ("edited given unset\n", None)
     assert run.written == (f"{home}/project/made", f"{home}/project/out/notes.txt")
+
+
+def test_what_another_process_removes_beside_a_copy_was_not_written(tree, no_namespaces):
+    (neighbour := tree / "neighbour").touch()
+    order = Order(command=["true"], env={}, folder=str(tree / "project"), shared=str(tree / "shared"))
+    with sandbox.sandbox(sandbox.best_containment(order.folder), order) as box:
+        neighbour.unlink()
+        assert box.gather([], 0, killed=False) == []
 
 
 @pytest.mark.parametrize("machine", ["namespaces", "copy"])

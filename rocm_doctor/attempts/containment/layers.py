@@ -44,7 +44,8 @@ def new_layer(layers: Path, number: int, real: str) -> Path:
 def _is_new(place: str, real: str) -> bool:
     made = os.lstat(place)
     if not os.path.lexists(real):
-        return stat.S_ISREG(made.st_mode) or stat.S_ISLNK(made.st_mode)
+        # A copy has a link to each thing around it, and another process may have removed that since.
+        return stat.S_ISREG(made.st_mode) or (stat.S_ISLNK(made.st_mode) and os.readlink(place) != real)
     return stat.S_ISREG(made.st_mode) and made.st_mtime_ns != os.lstat(real).st_mtime_ns
 
 
