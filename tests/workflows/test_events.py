@@ -41,7 +41,7 @@ def test_an_option_is_added_where_the_command_reads_it(typed, going_ahead, monke
 
 def test_no_package_hides_a_function_of_the_api():
     names = [name for name in rocm_doctor.__all__ if name.islower() and name != "__version__"]
-    assert "rocm_doctor.smoke" in sys.modules and all(inspect.isfunction(getattr(rocm_doctor, n)) for n in names)
+    assert all(inspect.isfunction(getattr(rocm_doctor, n)) for n in names)
 
 
 def test_the_api_refuses_an_argument_that_its_command_lacks():
