@@ -1,9 +1,10 @@
 """What a rule is, and the words that every rule is written in, whether it judges a machine, a file or a run."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Generic, Literal, ParamSpec
+
+import msgspec
 
 from rocm_doctor.core.files.places import Edits, Place
 from rocm_doctor.core.findings import Finding, Fix, Layer, Severity
@@ -31,8 +32,7 @@ class Irrelevant(Exception):
     """Raised by a rule that has no meaning for this kind of thing. It is not even listed as skipped."""
 
 
-@dataclass(frozen=True)
-class Rule(Generic[Judged]):
+class Rule(msgspec.Struct, Generic[Judged], frozen=True):
     id: str
     layer: Layer
     after: tuple[str, ...]  # An error of one of these rules hides this one.

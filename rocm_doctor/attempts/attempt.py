@@ -23,6 +23,7 @@ from rocm_doctor.attempts.monitor import STACK_SIGNAL, End, JobMonitor, Limits
 from rocm_doctor.attempts.observing import Observation, OwnEvents, observing
 from rocm_doctor.attempts.variant import Variant
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.hub_settings import NO_TELEMETRY
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import last_line, printable
 from rocm_doctor.machine.diagnosis import Diagnosis
@@ -36,7 +37,7 @@ _NO_TRACKERS = {
     "NEPTUNE_MODE": "debug",
     "CLEARML_OFFLINE_MODE": "1",
     "COMET_START_ONLINE": "0",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
+    **NO_TELEMETRY,
 }
 
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import zlib
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,8 +49,7 @@ def _read(file: Path, kind: type[Stored]) -> Stored:
         return kind()
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(msgspec.Struct, frozen=True):
     folder: Path
     environment: Environment | None = None  # None: it was found by listing the state folder.
 

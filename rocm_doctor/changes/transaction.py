@@ -17,7 +17,7 @@ from rocm_doctor.changes import journal as journals
 from rocm_doctor.changes.action import Action, Moves, missing_folders
 from rocm_doctor.changes.journal import Journal, JournalStep
 from rocm_doctor.changes.store import Store
-from rocm_doctor.core.errors import DoctorError, stop_if_cancelled
+from rocm_doctor.core.errors import DoctorError, change_cut_short, stop_if_cancelled
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB
 from rocm_doctor.environment.distributions import RECORD_ENDINGS
@@ -263,7 +263,7 @@ def transaction_in(store: Store, command: str, cancel: threading.Event | None = 
     environment = store.environment
     assert environment
     if store.unfinished is not None:
-        raise DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))
+        raise change_cut_short()
     for abandoned in store.folder.glob("*/stage"):
         shutil.rmtree(abandoned, ignore_errors=True)
     journal = Journal(

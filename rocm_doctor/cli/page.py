@@ -2,14 +2,14 @@
 
 import json
 import os
-from dataclasses import dataclass
+
+import msgspec
 
 from rocm_doctor.reports.commands import spelt
 from rocm_doctor.reports.lines import Line
 
 
-@dataclass(frozen=True)
-class Page:
+class Page(msgspec.Struct, frozen=True):
     """Click's `obj`. Each request is a line of JSON, and the answer to a question is one letter."""
 
     channel: int

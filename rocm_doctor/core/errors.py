@@ -30,3 +30,15 @@ def stop_if_cancelled(cancel: threading.Event | None) -> None:
 
 def cannot_read(path: object, error: Exception) -> InputError:
     return InputError(_("Cannot read {path}: {error}").format(path=path, error=getattr(error, "strerror", error)))
+
+
+def environment_changed() -> DoctorError:
+    return DoctorError(_("The environment has changed since it was examined. Try again."))
+
+
+def file_changed(path: object) -> DoctorError:
+    return DoctorError(_("{path} has changed since it was read. Try again.").format(path=path))
+
+
+def change_cut_short() -> DoctorError:
+    return DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))

@@ -5,10 +5,11 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
@@ -27,8 +28,7 @@ if TYPE_CHECKING:
 LOCK_PATIENCE_SECONDS = 1
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(msgspec.Struct, frozen=True, dict=True):
     """The examined environment. As in installers' records, its paths start at the real prefix and follow no link."""
 
     python: Interpreter

@@ -5,11 +5,11 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
+import msgspec
 import tomli
 from packaging.requirements import Requirement
 
@@ -30,8 +30,7 @@ _UV_KEYS = {
 _PIP_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
-@dataclass(frozen=True)
-class InstallerSettings:
+class InstallerSettings(msgspec.Struct, frozen=True):
     pip: Mapping[str, str]
     uv: Mapping[str, Any]
     uv_constraints: tuple[str, ...]

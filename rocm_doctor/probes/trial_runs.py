@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
+from rocm_doctor.core.machine.hub_settings import NO_TELEMETRY, OFFLINE
 from rocm_doctor.core.machine.snapshot import Cure, Live, Trial
 from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.tasks import Task, TaskEvent, TaskRunner
@@ -20,7 +21,7 @@ SILENCE_SECONDS = 180  # The first import from a cloud image's cold disk can tak
 PATIENCE_SECONDS = {"cpu": 20, "cuda": 90}
 HEAVY_KINDS = ("matmul", "experts", "loss", "compile", "all-reduce")  # A CPU without half precision crawls at these.
 MOST_HUNG_KINDS = 3  # After that it is the device that hangs, not a kernel.
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+_NO_HUB = OFFLINE | NO_TELEMETRY
 
 
 class _Events(msgspec.Struct):
@@ -79,7 +80,9 @@ class TrialRunner:
         arguments = {"requests": requests, "patches": patches, "seed": seed, "until_failure": until_failure}
         env = with_variables(self.runner.env, {name: value for cure in cures for name, value in cure.new.items()})
         outcome = TaskRunner(self.runner.python, env, self.runner.cancel).run(
-            Task("in_target.trials", arguments, _Events, math.inf, _OFFLINE), note, lambda: time.monotonic() > deadline
+            Task("in_target.trials", arguments, _Events, math.inf, _NO_HUB),
+            note,
+            lambda: time.monotonic() > deadline,
         )
         if len(trials) < len(requests) and not (outcome.state == "ok" and trials and trials[-1].failed):
             hung = outcome.state == "timeout"

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import platformdirs
 from msgspec.structs import replace
 
 from rocm_doctor.changes.actions.inherit_links import Inherit
 from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.changes.store import Store
 from rocm_doctor.changes.transaction import naming_failures, share_bytecode, transaction_in
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import DoctorError, InputError, environment_changed
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
@@ -162,7 +161,7 @@ def build(prepared: Prepared, progress: OnProgress, cancel: threading.Event | No
             Uv(environment, mirrors, progress, cancel) as uv,
         ):
             if not prepared.new and environment.packages() != prepared.base.snapshot.packages:
-                raise DoctorError(_("The environment has changed since it was examined. Try again."))
+                raise environment_changed()
             record(plan, change.journal)
             links = [Inherit(inherited_paths(prepared.base, prepared.inherited))] if prepared.inherited else []
             change.apply([*links, *actions_for(plan, case, uv), *([kernel] if kernel else [])])
@@ -192,7 +191,8 @@ def inherited_paths(base: Case, names: Collection[str]) -> set[Path]:
 def _kernel(folder: Path) -> WriteFile:
     """A kernel is not activated, so it gets a PATH on which `!pip` is its own."""
     name = re.sub(r"[^a-z0-9]+", "-", f"rocm {folder.parent.name} {folder.name}".lower()).strip("-")
-    jupyter = Path(os.environ.get("JUPYTER_DATA_DIR") or platformdirs.user_data_dir("jupyter")).absolute()
+    data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
+    jupyter = Path(os.environ.get("JUPYTER_DATA_DIR") or f"{data}/jupyter").absolute()
     specification = {
         "argv": [str(folder / "bin/python"), "-m", "ipykernel_launcher", "-f", "{connection_file}"],
         "display_name": f"ROCm ({folder.name})",

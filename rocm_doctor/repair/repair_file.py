@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_version
 
 from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.changes.store import Store
-from rocm_doctor.core.errors import DoctorError, InputError, cannot_read
+from rocm_doctor.core.errors import DoctorError, InputError, cannot_read, change_cut_short
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Cure
@@ -64,7 +64,7 @@ def gather(case: Case) -> tuple[SavedRepair, list[str]]:
     """Gather the standing repair, and the packages left out because something else has changed them since."""
     environment = Environment(case.snapshot.python)
     if Store.of(environment).unfinished is not None:
-        raise DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))
+        raise change_cut_short()
     journals = standing_journals(environment)
     now = case.versions
     moves: dict[str, tuple[str | None, str | None]] = {}

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from rocm_doctor.core.machine.hub_settings import NO_TELEMETRY
 from rocm_doctor.environment.tasks import Task, TaskEvent, TaskRunner
 from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.system.process import Outcome
 
 QUIET = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
+    **NO_TELEMETRY,
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
     "TOKENIZERS_PARALLELISM": "false",
@@ -19,7 +20,6 @@ QUIET = {
 # OpenMP threads wait for each other by spinning, which makes a CPU run ten times slower once a core is shared.
 DEFAULTS = {"GOMP_SPINCOUNT": "2000"}
 NO_GPU = dict.fromkeys(("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "-1")
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from rocm_doctor.attempts.instruments import Instruments
 from rocm_doctor.attempts.monitor import Limits
 from rocm_doctor.attempts.observing import OBSERVED_TASK, OwnEvents
 from rocm_doctor.attempts.variant import Variant
-from rocm_doctor.core.errors import Cancelled
+from rocm_doctor.core.errors import stop_if_cancelled
 from rocm_doctor.core.findings import Finding
-from rocm_doctor.core.i18n import _
+from rocm_doctor.core.machine.hub_settings import OFFLINE
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.runs.smoke_record import Observed, Record
@@ -31,7 +31,7 @@ from rocm_doctor.smoke_run.nan_retries import retry_in
 from rocm_doctor.smoke_run.outputs.saved_run import save_record
 from rocm_doctor.smoke_run.plan import PlannedRun, SmokePlan
 from rocm_doctor.smoke_run.progress import SmokeProgress
-from rocm_doctor.smoke_run.trainer_task import NO_GPU, OFFLINE, Trainer, note_event
+from rocm_doctor.smoke_run.trainer_task import NO_GPU, Trainer, note_event
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
@@ -55,8 +55,7 @@ class _Follower:
 
     def on_tick(self, seen: JobRecord) -> bool:
         """Take in the new events. Return True once the training has gone so wrong that it is to be stopped."""
-        if (cancel := self.trainer.runner.cancel) and cancel.is_set():
-            raise Cancelled(_("Cancelled."))
+        stop_if_cancelled(self.trainer.runner.cancel)
         observed, fault = self.record.observed, fatal_fault(seen)
         # After a fault, nothing counts that the job went on to save and evaluate before it was stopped.
         while self.unread and not (fault and (self.unread[0].kind, self.unread[0].value) == ("phase", "save")):

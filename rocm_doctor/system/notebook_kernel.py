@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_doctor.core.i18n import LANGUAGES
+from rocm_doctor.system.state_folder import state_home
 
 
 class Kernel(NamedTuple):
@@ -24,8 +25,6 @@ def in_a_cell() -> bool:
 
 
 def _language_file() -> Path:
-    from rocm_doctor.system.state_folder import state_home
-
     return state_home() / "notebook-language"
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rocm_doctor.changes.history import interruption_warning
 from rocm_doctor.changes.store import interrupted
 from rocm_doctor.changes.transaction import transaction
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import InputError, environment_changed
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell_commands
@@ -135,7 +135,7 @@ def plan_and_apply(
         try:
             plan = _plan_with_consent(uv, diagnosis, options, dialogue)
         except FileNotFoundError as error:  # Planning holds no lock.
-            raise DoctorError(_("The environment has changed since it was examined. Try again.")) from error
+            raise environment_changed() from error
 
         def unchanged(status: Status, *plans: Plan, go_ahead: str | None = None) -> tuple[FixResult, Diagnosis]:
             dialogue.report(Repaired((), (*(() if plan.fixes else plan.failures), *project.failures)))
@@ -155,7 +155,7 @@ def plan_and_apply(
             return unchanged("nothing-to-do")
         with transaction(environment, "fix", dialogue.cancel) as change:
             if environment.afresh().packages() != diagnosis.case.snapshot.packages:
-                raise DoctorError(_("The environment has changed since it was examined. Try again."))
+                raise environment_changed()
             repair = Repair(request, diagnosis, change, uv)
             if plan.fixes:
                 repair.run(plan, lambda more: _approves_more(more, dialogue))

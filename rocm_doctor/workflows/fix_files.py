@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.changes.actions.write_file import WriteFile
 from rocm_doctor.changes.transaction import transaction
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import InputError, file_changed
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
@@ -118,7 +118,7 @@ def _write_in_place(
     with transaction(environment, "fix", dialogue.cancel) as change:
         for name in correction.after:
             if Path(name).read_bytes() != correction.before[name].data:
-                raise DoctorError(_("{path} has changed since it was read. Try again.").format(path=name))
+                raise file_changed(name)
         change.journal.fixes = [path.name for path in contents]
         change.apply([WriteFile(path.resolve(), os.fsdecode(data)) for path, data in contents.items()])
     return change.journal.id

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import NoEffect, transaction
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import InputError, change_cut_short, environment_changed
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
@@ -98,7 +98,7 @@ class _Experiment:
                     self.case.snapshot.packages,
                     self.case.snapshot.workspace.cures,
                 ):
-                    raise DoctorError(_("The environment has changed since it was examined. Try again."))
+                    raise environment_changed()
                 change.journal.fixes = [cure.name for cure in search.cures]
                 change.apply([SetStartup(cures=cures, trial_failure=trial_failure)])
         except NoEffect:
@@ -119,7 +119,7 @@ def kernels(
     if request.gpus and (options.apply or options.device != "auto"):
         raise InputError(_("--gpu only compiles for a GPU that is not here, so it takes neither --apply nor --device."))
     if (options.apply or (builds and builds.switch)) and recover(Environment.find(request.python), dialogue).go_ahead:
-        raise DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))
+        raise change_cut_short()
     return try_and_cure(examine(request, dialogue.cancel), options, dialogue, builds=builds)
 
 

@@ -14,7 +14,7 @@ from rocm_doctor.changes.actions.inherit_links import Inherit
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.store import Store
 from rocm_doctor.changes.transaction import NoEffect, transaction
-from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.errors import Cancelled, DoctorError, environment_changed
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Trial
@@ -129,7 +129,7 @@ class _Search:
             return replace(self.result, go_ahead=dialogue.refuse(environment))
         with transaction(environment, "kernels", dialogue.cancel) as change:
             if environment.afresh().packages() != self.case.snapshot.packages:
-                raise DoctorError(_("The environment has changed since it was examined. Try again."))
+                raise environment_changed()
             record(plan, change.journal)
             change.apply(actions_for(plan, self.case, uv))
             change.apply([SetStartup(cures=())])  # The new build passed without them.

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import DoctorError, InputError, file_changed
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
@@ -192,7 +192,7 @@ def _write(file: Path, old: SavedText, text: str) -> Path | None:
         return None
     data, copy = old._replace(text=text).encoded(), None
     if _read(file).data != old.data:
-        raise DoctorError(_("{path} has changed since it was read. Try again.").format(path=file))
+        raise file_changed(file)
     if old.data:
         (copies := state_home() / "replaced").mkdir(parents=True, exist_ok=True)
         copy = Path(shutil.copy2(file, tempfile.mkdtemp(dir=copies)))

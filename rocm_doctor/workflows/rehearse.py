@@ -14,7 +14,7 @@ from rocm_doctor.attempts.instruments import Instruments, Shortening
 from rocm_doctor.attempts.job import check_startable
 from rocm_doctor.attempts.monitor import PATIENCE, TIME_LIMIT, Limits
 from rocm_doctor.attempts.variant import AS_WRITTEN
-from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.errors import Cancelled, DoctorError, stop_if_cancelled
 from rocm_doctor.core.findings import Skipped
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import command_without_secrets
@@ -60,8 +60,7 @@ class RehearsalOptions(msgspec.Struct, frozen=True, kw_only=True):
 
 def _attempt(job: Job, instruments: Instruments, box: Containment, limits: Limits, dialogue: Dialogue) -> Judged:
     def on_tick(record: JobRecord) -> None:
-        if dialogue.cancel and dialogue.cancel.is_set():
-            raise Cancelled(_("Cancelled."))
+        stop_if_cancelled(dialogue.cancel)
         if record.events["began"] and not record.startup_seconds:  # The monitor sets that after this tick.
             dialogue.progress(_("It trains. Watching its steps…"))
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.changes.actions.set_startup import SetStartup
 from rocm_doctor.changes.transaction import NoEffect, transaction
-from rocm_doctor.core.errors import DoctorError, InputError
+from rocm_doctor.core.errors import DoctorError, InputError, environment_changed
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import TorchIndex, in_family
@@ -131,7 +131,7 @@ def repeat(request: Request, file: Path, mirrors: Mirrors, dialogue: Dialogue) -
             return Repeated(status="refused", plan=plan, go_ahead=dialogue.refuse(environment))
         with transaction(environment, "heal --from", dialogue.cancel) as change:
             if environment.afresh().packages() != case.snapshot.packages:
-                raise DoctorError(_("The environment has changed since it was examined. Try again."))
+                raise environment_changed()
             record(plan, change.journal)
             change.apply(actions_for(plan, case, uv))
             after = _diagnose_after(request, plan, before, dialogue)

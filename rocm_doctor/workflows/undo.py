@@ -12,7 +12,7 @@ from rocm_doctor.changes.journal import Journal
 from rocm_doctor.changes.reversal import LaterChanges, Reversal, UndoPlan
 from rocm_doctor.changes.store import Store, interrupted
 from rocm_doctor.changes.transaction import Transaction, locked, transaction
-from rocm_doctor.core.errors import DoctorError
+from rocm_doctor.core.errors import DoctorError, environment_changed
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
 from rocm_doctor.environment.environment import Environment
@@ -43,7 +43,7 @@ def undo(environment: Environment, number: int | None, later: LaterChanges, dial
             return UndoResult(plan=reversal.plan, go_ahead=dialogue.refuse(touched))
         waited = not dialogue.consent.yes  # pip may have run while the question stood.
         if waited and _reversal(store, entry, reversal.later).plan != reversal.plan:
-            raise DoctorError(_("The environment has changed since it was examined. Try again."))
+            raise environment_changed()
         change = reversal.change
         reversal.carry_out()
     result = UndoResult(

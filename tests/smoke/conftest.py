@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from rocm_doctor.core.machine.hub_settings import OFFLINE
 from rocm_doctor.core.text import shell
 from rocm_doctor.smoke_run.plan import SmokeOptions, plan_smoke
 from rocm_doctor.smoke_run.run import run_smoke
-from rocm_doctor.smoke_run.trainer_task import OFFLINE, QUIET
+from rocm_doctor.smoke_run.trainer_task import QUIET
 from tests.smoke.support import rows_of, write_files
 from tests.support.machines import diagnosis_of, machine, package
 

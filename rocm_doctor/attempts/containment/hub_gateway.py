@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from rocm_doctor.attempts.containment import hub_rules
+from rocm_doctor.core.machine.hub_settings import NO_TELEMETRY
 from rocm_doctor.environment.network import MOST_REDIRECTS, Network
 from rocm_doctor.in_target.observer.withholding.hub_routes import (
     SETTINGS_VARIABLE,
@@ -50,7 +51,7 @@ def gateway_variables(env: Mapping[str, str], port: int = PORT) -> dict[str, str
         SETTINGS_VARIABLE: json.dumps({"gateway": gateway, "hubs": hub_rules.hubs(env), "endpoints": endpoints}),
         "HF_HUB_DISABLE_XET": "1",
         "HF_HUB_ENABLE_HF_TRANSFER": None,
-        "HF_HUB_DISABLE_TELEMETRY": "1",
+        **NO_TELEMETRY,
         "HF_HUB_DISABLE_UPDATE_CHECK": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     }

@@ -1,9 +1,9 @@
 """One snapshot, the tables and the goal, with the readings of them that many rules share."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+import msgspec
 from packaging.requirements import Requirement
 
 from rocm_doctor.core.machine.copies import in_effect
@@ -27,8 +27,7 @@ _OPTIONS_OF = {
 }
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(msgspec.Struct, frozen=True, dict=True):
     snapshot: Snapshot
     tables: Tables
     goal: Goal

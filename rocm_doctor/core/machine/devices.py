@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from rocm_doctor.core.machine.snapshot import Gpu, Snapshot
 from rocm_doctor.core.tables import GpuFacts, Tables
@@ -11,8 +12,7 @@ OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
-@dataclass(frozen=True, eq=False)
-class Device:
+class Device(msgspec.Struct, frozen=True, eq=False):
     facts: Gpu
     gfx: str | None  # The true target.
     name: str

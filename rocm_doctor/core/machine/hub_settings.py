@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from string import Template
 
+NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1"}
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+
 
 def _expanded(path: str, env: Mapping[str, str], home: str) -> str:
     return Template(home + path[1:] if path.partition("/")[0] == "~" else path).safe_substitute(env)

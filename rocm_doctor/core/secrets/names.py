@@ -20,14 +20,14 @@ _ALWAYS = re.compile(
     r"|anthropic|gemini|github|gh|gitlab|pypi|slack|jupyter|aws|azure) ?(?:key|token))$"
 )
 # The word before "token" or "key" where that is a part of a vocabulary, or a field of the data.
-_OF_THE_DATA = re.compile(
+_OF_THE_DATA = (
     r"[be]o[acistv]|pad|padding|unk|unknown|sep|cls|mask|special|stop|start|end|begin|think|turn|next|last|first|new"
     r"|per|max|min|num|n|one|image|audio|video|vision|text|labels?|inputs?|outputs?|prompt|response|answer|question"
     r"|instruction|completion|chosen|rejected|content|role|messages?|conversations?|assistant|system|target|source"
     r"|placeholder|prefix|suffix|column|field|data|dataset|split|metric|loss|sort|cache|state|dict|config|weight"
     r"|primary|foreign|partition|group|index|missing|unexpected|public|query|rope|rng|prng"
 )
-_NO_VALUE = re.compile(
+_NO_VALUE = (
     r"(?i)none|null|nil|true|false|yes|no|on|off|str|bool|\.{3}|…|\*+|\d+(?:\.\d+)+[\w+.]*"
     r"|\$(?:[{(].*|(?-i:[A-Z_][A-Z\d_]*|[a-z_]+|\d))|\{[^}]*\}+|\{\{.*|\{[\w.]+[\[(].*|<.*>|%\(?\w*\)?s|%\w+%"
     r"|(?:~|\.{1,2})/.*|/[a-z]+(?:/[\w.$-]+)+|[\w./-]+\.(?:json|pem|txt|ya?ml|py|sh|key)"
@@ -43,7 +43,7 @@ def certainty(name: str) -> Certainty:
     before, last = ["", "", *words][-2:]
     if _ALWAYS.search(" ".join(words)):
         return "seldom" if name.startswith(("--use", "--no", "--ask")) else "always"  # Those flags take no value.
-    if last not in ("token", "key", "auth", "ak", "sk") or _OF_THE_DATA.fullmatch(before):
+    if last not in ("token", "key", "auth", "ak", "sk") or re.fullmatch(_OF_THE_DATA, before):
         return "never"
     return "mostly" if last == "token" or (before and name.isupper()) else "seldom"
 
@@ -51,7 +51,7 @@ def certainty(name: str) -> Certainty:
 def is_secret(name: str, value: str) -> bool:
     """Whether a literal value of that name is a secret, and not a reference, a switch or the path of one."""
     how_often = certainty(name)
-    if how_often == "never" or not value.strip() or _NO_VALUE.fullmatch(value):
+    if how_often == "never" or not value.strip() or re.fullmatch(_NO_VALUE, value):
         return False
     if how_often == "always":
         return True

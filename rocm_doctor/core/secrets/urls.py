@@ -14,7 +14,7 @@ _PUBLIC_HOST = re.compile(
 )
 # A server's error may give the path and the query alone.
 _QUERY = re.compile(r"""(?<=[\w/*])\?(?:(?<=/\?)|(?=[\w.%-]{1,80}=))[^\s'"<>#`)，。]*[^\s'"<>#`)，。.,:;]""")
-_OPEN_PARAMETER = re.compile(
+_OPEN_PARAMETER = (
     r"(?i)(?:download|revision|rev|ref|branch|tag|version|format|page|limit|offset|length|recursive|expand|dataset"
     r"|config|split|filepath|filename|lang|view|tab|subdirectory|rank|world_size|utm_\w+)=.*"
     rf"|[^=]*=(?:true|false|\d|{_REFERENCE})?"
@@ -43,7 +43,7 @@ def hide_in_urls(text: str) -> str:
 def _hide_parameter(parameter: str) -> str:
     """A private index takes its token under any name, so only those that are known to be harmless are shown."""
     name, equals, _value = parameter.partition("=")
-    if not parameter or _OPEN_PARAMETER.fullmatch(parameter):
+    if not parameter or re.fullmatch(_OPEN_PARAMETER, parameter):
         return parameter
     return f"{name}={HIDDEN}" if equals else HIDDEN
 

@@ -14,7 +14,7 @@ import msgspec
 from packaging.requirements import Requirement
 
 from rocm_doctor.changes.action import Action, Moves, read_text
-from rocm_doctor.core.errors import Cancelled, DoctorError
+from rocm_doctor.core.errors import Cancelled, DoctorError, file_changed
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.owner import CONDA, LOCKS
@@ -159,7 +159,7 @@ def _pypi_name(name: str) -> str:
 
 def _require_unchanged(file: Path, text: str) -> None:
     if read_text(file) != text:
-        raise DoctorError(_("{path} has changed since it was read. Try again.").format(path=file))
+        raise file_changed(file)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """When pip has replaced a ROCm torch, the packages that came with it say which build it was."""
 
-from dataclasses import dataclass
+import msgspec
 
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Package
@@ -15,8 +15,7 @@ def is_sdk_of(sdk: str, torch: str) -> bool:
     return rocm_tag(torch) in (sdk, series(sdk)) or torch.endswith(f"rocm{sdk.replace('+', '.')}")
 
 
-@dataclass(frozen=True)
-class Leftovers:
+class Leftovers(msgspec.Struct, frozen=True):
     case: Case
     device: Package | None  # It bears torch's own version.
     sdk: Package | None

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
+import msgspec
 from packaging.requirements import Requirement
 
 from rocm_doctor.core.i18n import _
@@ -18,8 +18,7 @@ WSL_BRIDGE_SINCE = (7, 1)
 WSL_DETECTED_SINCE = (7, 13)
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(msgspec.Struct, frozen=True):
     build: Build
     targets: tuple[str, ...]  # Whose kernels it will run: the borrowed target under an override.
     env: dict[str, str]
