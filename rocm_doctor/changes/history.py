@@ -11,12 +11,13 @@ from typing import Literal
 import msgspec
 
 from rocm_doctor.changes import journal as journals
-from rocm_doctor.changes.journal import Journal, PackageChange, Unreadable
+from rocm_doctor.changes.journal import Journal, Unreadable
 from rocm_doctor.changes.store import Store, is_lost
 from rocm_doctor.changes.transaction import naming_failures
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
+from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.environment.environment import Environment, lock_folders
 from rocm_doctor.reports.lines import Remark
 from rocm_doctor.system.rights import make_folder

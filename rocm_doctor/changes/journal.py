@@ -8,6 +8,7 @@ import msgspec
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.torch_family import TorchIndex
+from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.system.trees import write_durably
 
 VERSION = 1
@@ -17,14 +18,6 @@ ELSEWHERE = "elsewhere/"  # In `installed`, before a record that is not in the e
 
 class Unreadable(InputError):
     """The journal is damaged, or of a newer release."""
-
-
-class PackageChange(msgspec.Struct, frozen=True):
-    """One line of a package diff."""
-
-    name: str
-    old: str | None
-    new: str | None
 
 
 class JournalStep(msgspec.Struct, frozen=True):

@@ -8,12 +8,11 @@ from typing import Literal
 import msgspec
 
 from rocm_doctor.changes.action import read_text
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.changes.survey import Part, Survey
 from rocm_doctor.changes.transaction import Transaction, announces, require_writable
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.versions import requirement, satisfies
+from rocm_doctor.core.versions import PackageChange, requirement, satisfies
 from rocm_doctor.environment.distributions import Distribution, needs_of, owned_entries
 from rocm_doctor.environment.startup import guard_constraints
 from rocm_doctor.system.trees import digest, require_space, same_file_system

@@ -7,7 +7,6 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from rocm_doctor.changes import journal as journals
-from rocm_doctor.changes.journal import JournalStep
 from rocm_doctor.changes.transaction import Transaction
 from rocm_doctor.environment.distributions import RECORD_ENDINGS, Distribution
 from rocm_doctor.environment.startup import HOOK
@@ -34,7 +33,7 @@ class Survey:
         self.unfinished = change.store.unfinished == self.journal.id
         self.begun = [number for number in self.steps if self._was_begun(number)]
         self.installed = [Distribution.of(self.environment, package) for package in self.environment.records()]
-        self._digests: dict[Path, str | None] = {}
+        self._digest = cache(digest)
 
     def _was_begun(self, number: int) -> bool:
         """The step at which a change was cut short counts if it has left a trace."""
@@ -44,11 +43,6 @@ class Survey:
             original = self.change.original_of(number)
             return os.path.lexists(self.paths[number]) and not (original and is_part_of(self.paths[number], original))
         return number < self.journal.started
-
-    def _digest(self, path: Path) -> str | None:
-        if path not in self._digests:
-            self._digests[path] = digest(path)
-        return self._digests[path]
 
     def untouched_before(self, numbers: Iterable[int]) -> Iterator[int]:
         """Pick, in order, the steps whose path no earlier one is at, above or below."""
@@ -173,12 +167,8 @@ class Survey:
     def _changed_steps(self) -> Iterator[int]:
         """Each path is judged by the last step that touched it."""
         for number in self.untouched_before(reversed(self.begun)):
-            step: JournalStep = self.steps[number]
-            if not (
-                self._stands(number)
-                if step.kind == "place"
-                else is_part_of(self.paths[number], self.change.kept(number))
-            ):
+            is_placed = self.steps[number].kind == "place"
+            if not (self._stands(number) if is_placed else is_part_of(self.paths[number], self.change.kept(number))):
                 yield number
 
     def _lost_steps(self) -> Iterator[int]:

@@ -22,13 +22,12 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB
 from rocm_doctor.environment.distributions import RECORD_ENDINGS
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.system.rights import blend_in, hand_over, is_root_visiting, make_folder, take_after
+from rocm_doctor.system.rights import blend_in, existing_parent, hand_over, is_root_visiting, make_folder, take_after
 from rocm_doctor.system.trees import (
     BYTECODE,
     copy_whole,
     digest,
     discard,
-    existing_parent,
     is_folder,
     is_part_of,
     rename_or_copy,

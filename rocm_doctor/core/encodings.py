@@ -43,7 +43,3 @@ def likely_encodings(data: bytes) -> list[str]:
         if scores[name] >= RIVAL_SHARE * usual:
             readings.setdefault(words.decode(name, "replace"), _AS_SAVED.get(name, name))
     return list(readings.values())
-
-
-def encoding_of(data: bytes) -> str:
-    return likely_encodings(data)[0]

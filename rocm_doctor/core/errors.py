@@ -3,6 +3,7 @@
 import threading
 
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.text import size
 
 
 class DoctorError(Exception):
@@ -42,3 +43,8 @@ def file_changed(path: object) -> DoctorError:
 
 def change_cut_short() -> DoctorError:
     return DoctorError(_("A change to this environment was cut short. `rocm-doctor undo` takes it back."))
+
+
+def refuse_past(limit: int, count: int, path: object) -> None:
+    if count > limit:
+        raise InputError(_("{path} is larger than {limit}.").format(path=path, limit=size(limit)))

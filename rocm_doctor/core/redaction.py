@@ -8,8 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rocm_doctor.core.secrets.names import HIDDEN as HIDDEN
-from rocm_doctor.core.secrets.names import is_secret, looks_random
+from rocm_doctor.core.secrets.names import HIDDEN, is_secret, looks_random
 from rocm_doctor.core.secrets.places import hide_by_place
 from rocm_doctor.core.secrets.urls import hide_in_urls
 from rocm_doctor.core.text import shell

@@ -5,12 +5,21 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import unquote
 
+import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import InvalidVersion, Version
 
 Numbers = tuple[int, ...]
+
+
+class PackageChange(msgspec.Struct, frozen=True):
+    """One line of a package diff."""
+
+    name: str
+    old: str | None
+    new: str | None
 
 
 @lru_cache(maxsize=4096)
@@ -27,6 +36,10 @@ def dotted(parts: Numbers) -> str:
 def series(text: str | None) -> str:
     """Return the major and minor version: `7.2` of `7.2.53211-abc`."""
     return dotted(numbers(text)[:2])
+
+
+def same_version(one: str | None, other: str | None) -> bool:
+    return canonicalize_version(one or "") == canonicalize_version(other or "")
 
 
 def local_tag(version: str) -> str:

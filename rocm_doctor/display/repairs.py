@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.core.text import shell, shell_commands, size
+from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.display.files import diff_lines
 from rocm_doctor.display.pins import choice_lines
 from rocm_doctor.environment.environment import Environment

@@ -17,6 +17,10 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _ODD_SPACE = re.compile("[\xa0\u2002-\u200b\u202f\u3000]")  # Pasted from a web page.
 
 
+def indent_of(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
 class Malformed(InputError):
     def __init__(self, place: Place, reason: object) -> None:
         self.place, self.reason = place, str(reason)
@@ -112,7 +116,7 @@ class Excerpt:
         return replace(self, lines=[line for line, _start in kept], starts=[start for _line, start in kept])
 
     def dedented(self) -> "Excerpt":
-        margin = min((len(line) - len(line.lstrip()) for line in self.lines if line.strip()), default=0)
+        margin = min((indent_of(line) for line in self.lines if line.strip()), default=0)
         return self.trimmed(lambda _line: margin)
 
     def string(self, value: str, start: int, end: int) -> "Excerpt":

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.errors import InputError, refuse_past
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.text import MIB, size
+from rocm_doctor.core.text import MIB
 
 MOST_NOTEBOOK_BYTES = 200 * MIB
 Text = str | list[str]
@@ -56,8 +56,7 @@ class _Notebook(msgspec.Struct):
 
 def read_cells(data: bytes, name: str) -> list[Cell]:
     """Every cell, of any type. Reports count them from 1."""
-    if len(data) > MOST_NOTEBOOK_BYTES:
-        raise InputError(_("{path} is larger than {limit}.").format(path=name, limit=size(MOST_NOTEBOOK_BYTES)))
+    refuse_past(MOST_NOTEBOOK_BYTES, len(data), name)
     return cells_of(codecs.decode(data, "utf-8-sig", "replace"), name)
 
 

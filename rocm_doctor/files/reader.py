@@ -1,6 +1,7 @@
 """Read files and folders into one WrittenJob. Nothing in them is run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from rocm_doctor.core.errors import InputError
@@ -9,7 +10,7 @@ from rocm_doctor.core.files.written_job import Setup, WrittenJob
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.tables import Tables
 from rocm_doctor.files.excerpt import Excerpt, Malformed, Unit
-from rocm_doctor.files.formats.configurations import read_json, read_yaml
+from rocm_doctor.files.formats.configurations import read_documents
 from rocm_doctor.files.formats.dockerfiles import read_dockerfile
 from rocm_doctor.files.formats.guides import guide_blocks, read_markdown
 from rocm_doctor.files.formats.lock_files import read_lock
@@ -24,10 +25,10 @@ from rocm_doctor.files.project_files import project_files
 from rocm_doctor.files.saved_files import SavedFiles
 from rocm_doctor.files.scope import Scope, Shared
 
-READERS = {
-    "dockerfile": read_dockerfile, "json": read_json, "lock": read_lock, "markdown": read_markdown,
+READERS: dict[str, Callable[[Scope, Excerpt], None]] = {
+    "dockerfile": read_dockerfile, "lock": read_lock, "markdown": read_markdown,
     "notebook": read_notebook, "pyproject": read_pyproject, "python": read_python, "requirements": read_requirements,
-    "shell": read_shell, "yaml": read_yaml,
+    "shell": read_shell, "json": partial(read_documents, "json"), "yaml": partial(read_documents, "yaml"),
 }  # fmt: skip
 _ACT_ON_THIS_ENVIRONMENT = ("python", "notebook", "shell", "requirements")
 
@@ -78,9 +79,7 @@ def _read_file(shared: Shared, path: Path, root: Path | None) -> None:
     kind = "markdown" if is_page(kind, text) else kind
     if not root and not (guide_blocks(text) if kind == "markdown" else text.text.strip()):
         shared.job.passed_over.append((text.unit.file, _("it was not read: no code was found in it")))
-    setup = Setup(
-        shared.files.name(path), "machine" if shared.job.here else "rocm", kind not in _ACT_ON_THIS_ENVIRONMENT
-    )
+    setup = Setup(text.unit.file, "machine" if shared.job.here else "rocm", kind not in _ACT_ON_THIS_ENVIRONMENT)
     shared.job.setups.append(setup)
     scope = Scope(shared, setup, [path.parent, *([root] if root else [])])
     READERS[kind](scope, scope.open(path))

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_doctor.core.encodings import encoding_of
-from rocm_doctor.core.errors import InputError, cannot_read
+from rocm_doctor.core.encodings import likely_encodings
+from rocm_doctor.core.errors import InputError, cannot_read, refuse_past
 from rocm_doctor.core.files.kinds import kind_of
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.text import MIB, size
+from rocm_doctor.core.text import MIB
 from rocm_doctor.files.ipynb import MOST_NOTEBOOK_BYTES
 
 MOST_CODE_BYTES = 2 * MIB
@@ -32,11 +32,6 @@ class SavedText(NamedTuple):
         if self.data.startswith(codecs.BOM_UTF16_BE):  # The codec would write this machine's byte order.
             return codecs.BOM_UTF16_BE + self.text.encode("utf-16-be")
         return self.text.encode(self.encoding, "surrogateescape")
-
-
-def refuse_past(limit: int, count: int, path: str | Path) -> None:
-    if count > limit:
-        raise InputError(_("{path} is larger than {limit}.").format(path=path, limit=size(limit)))
 
 
 @dataclass
@@ -87,7 +82,7 @@ def load_text(path: Path) -> SavedText:
             data = file.read(limit + 1)
         refuse_past(limit, len(data), path)
         declared = _declared_encoding(data) if kind in ("python", "requirements") else None
-        encoding = declared or encoding_of(data[:MOST_CODE_BYTES])
+        encoding = declared or likely_encodings(data[:MOST_CODE_BYTES])[0]
         text = data.decode(encoding, "surrogateescape")
     except (OSError, UnicodeError) as error:
         raise cannot_read(path, error) from error

@@ -10,7 +10,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Live
 from rocm_doctor.core.models.architecture import Architecture
-from rocm_doctor.core.models.recipe import Precision
+from rocm_doctor.core.models.goal import Precision
 from rocm_doctor.models.goals import judged_goal
 from rocm_doctor.models.hub_caches import cached_config
 from rocm_doctor.models.sizes import read_architecture

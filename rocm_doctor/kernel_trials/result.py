@@ -10,7 +10,7 @@ from rocm_doctor.core.findings import Finding, Fix, Skipped
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Cure, Trial
-from rocm_doctor.core.models.recipe import Precision
+from rocm_doctor.core.models.goal import Precision
 from rocm_doctor.core.text import shell
 from rocm_doctor.core.versions import series
 from rocm_doctor.kernel_trials.cure_search import FOR_SPEED, INCURABLE, WORTHWHILE, Cured, Search

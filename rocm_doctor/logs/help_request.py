@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from rocm_doctor import __version__
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.redaction import HIDDEN, redact
+from rocm_doctor.core.redaction import redact
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.core.text import printable
 from rocm_doctor.logs.causes import Explanation
 from rocm_doctor.logs.scanner import Scan

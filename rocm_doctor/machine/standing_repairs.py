@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from rocm_doctor.changes.journal import Journal, PackageChange
+from rocm_doctor.changes.journal import Journal
 from rocm_doctor.changes.store import Store
-from rocm_doctor.core.machine.owner import Repaired
 from rocm_doctor.core.machine.snapshot import Snapshot
+from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.environment.environment import Environment
 
 
@@ -21,8 +21,7 @@ def standing_journals(environment: Environment) -> list[Journal]:
 def with_changes(snapshot: Snapshot, changes: Iterable[PackageChange]) -> Snapshot:
     if not (owner := snapshot.owner):
         return snapshot
-    repaired = (*owner.repaired, *(Repaired(change.name, change.old, change.new) for change in changes))
-    return replace(snapshot, owner=replace(owner, repaired=repaired))
+    return replace(snapshot, owner=replace(owner, repaired=(*owner.repaired, *changes)))
 
 
 def with_standing_repairs(snapshot: Snapshot) -> Snapshot:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rocm_doctor.core.machine.torch_family import TorchIndex, is_torch_index
-from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.projects.pins import SECRET_MIRROR, SECRET_URL, WHEELS, Pins
 from rocm_doctor.projects.revision import revise
 from rocm_doctor.projects.toml_edits import (
@@ -12,7 +12,6 @@ from rocm_doctor.projects.toml_edits import (
     array_at,
     extend,
     found_at,
-    index_names,
     put_named,
     remove_where,
     requirement_arrays,
@@ -54,7 +53,7 @@ def _sources(document: Any, pins: Pins) -> list[dict[str, Any]]:
     if pins.mirror and not has_default:
         url = TorchIndex(pins.mirror).public.url
         sources.append({"name": "pypi", "url": f"${{{SECRET_MIRROR}}}" if HIDDEN in url else url})
-    for index, name in index_names(pins.index, pins.index_name).items() if pins.index else ():
+    for index, name in pins.indexes.items():
         url = f"${{{SECRET_URL}}}" + "/../" * (index != pins.index) if HIDDEN in index.url else index.url
         sources.append({"name": name, "url": url} | ({"type": "find_links"} if index.flat else {}))
     if pins.files:

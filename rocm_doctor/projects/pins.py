@@ -1,4 +1,4 @@
-"""What a project is to install, as a value that any of its files can take."""
+"""What a project is to install, as a value that any of its files can take, and the wheels beside those files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ from packaging.utils import parse_wheel_filename
 from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.core.versions import name_of
 from rocm_doctor.projects.variable_wheels import is_named_in, variable_package, variable_wheel, variable_wheel_name
+from rocm_doctor.system.rights import blend_in, is_root_visiting
+from rocm_doctor.system.user_files import naming_write_errors, write_file
 
 INDEX = "rocm"  # The usual name of the torch index in a project.
 WHEELS = "rocm-wheels"  # The folder, beside the project's file, of the wheels that no index has.
@@ -49,6 +51,10 @@ class Pins:
         return {name_of(text): text for text in self.family} | {name: f"{name}=={v}" for name, v in packed.items()}
 
     @property
+    def indexes(self) -> dict[TorchIndex, str]:
+        return self.index.named(self.index_name) if self.index else {}
+
+    @property
     def from_index(self) -> list[str]:
         return [name for name in self.for_rocm if name not in self.files] if self.index else []
 
@@ -61,3 +67,13 @@ def wheels_beside(text: str, variables: Mapping[str, str | None]) -> dict[Path, 
     """Build the variables' wheels that a merged text depends on, by their paths from its folder."""
     used = ((name, value) for name, value in variables.items() if value is not None and is_named_in(text, name, value))
     return {Path(WHEELS, variable_wheel_name(name, value)): variable_wheel(name, value) for name, value in used}
+
+
+def write_wheels(folder: Path, wheels: Mapping[Path, bytes]) -> None:
+    """Write them under a project's folder, and leave all its wheels usable by that folder's owner."""
+    for path, data in wheels.items():
+        with naming_write_errors(folder / WHEELS):
+            (folder / WHEELS).mkdir(exist_ok=True)
+        write_file(folder / path, data, overwrite=True)
+    if (folder / WHEELS).is_dir() and is_root_visiting(folder):
+        blend_in(folder / WHEELS, folder)

@@ -18,7 +18,6 @@ from rocm_doctor.projects.toml_edits import (
     MIRROR,
     apply,
     found_at,
-    index_names,
     put,
     put_named,
     remove_where,
@@ -111,11 +110,7 @@ def _origin(name: str, where: str, pins: Pins, default: str) -> Constraint:
     """Say where a pinned package comes from. Unless told otherwise, Poetry takes a path's wheel on every platform."""
     if name in pins.files:
         return {"path": pins.files[name]} if where == "rocm" else {"source": default}
-    return (
-        {"source": index_names(pins.index, pins.index_name)[pins.index.source_of(name)]}
-        if pins.index and where == "rocm"
-        else {}
-    )
+    return {"source": pins.indexes[pins.index.source_of(name)]} if pins.index and where == "rocm" else {}
 
 
 def _as_constraint(text: str, old: Constraint, pins: Pins, default: str) -> Constraint:
@@ -174,7 +169,7 @@ def _revise_sources(document: Any, pins: Pins) -> None:
     names = [old.get("name") for old in found_at(poetry, "source") or ()]
     if _default_source(document, pins) == MIRROR and pins.mirror and MIRROR not in names:
         wanted.append({"name": MIRROR, "url": TorchIndex(pins.mirror).public.url, "priority": "primary"})
-    for index, name in index_names(pins.index, pins.index_name).items() if pins.index else ():
+    for index, name in pins.indexes.items():
         # Poetry reads a page of files only if its URL ends in .html. A fragment is not sent to the server.
         page = "" if not index.flat or index.url.endswith(".html") else "#files.html"
         wanted.append({"name": name, "url": index.url + page, "priority": "supplemental"})

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.torch_family import TorchIndex, is_same_index, is_torch_index
-from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.core.versions import requirement
 from rocm_doctor.projects.line_ends import edited
 from rocm_doctor.projects.pins import SECRET_MIRROR, SECRET_URL, WHEELS, Pins

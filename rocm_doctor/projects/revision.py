@@ -8,7 +8,7 @@ from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family, is_runtime
-from rocm_doctor.core.versions import name_of, requirement, satisfies
+from rocm_doctor.core.versions import name_of, parsed, requirement, satisfies
 from rocm_doctor.projects.pins import Pins
 from rocm_doctor.projects.platforms import ELSEWHERE, ROCM_PLATFORM, only_elsewhere, reach
 
@@ -50,8 +50,8 @@ def revise(pins: Pins, lists: Sequence[Sequence[str]], *, one_torch: bool = Fals
 
 
 def _revised(pins: Pins, entries: Sequence[str], due: list[str], one_torch: bool) -> Revision:
-    revision, parsed = Revision(), [requirement(entry) for entry in entries]
-    served_elsewhere = {canonicalize_name(old.name) for old in parsed if old and reach(old.marker) != "rocm"}
+    revision, listed = Revision(), [requirement(entry) for entry in entries]
+    served_elsewhere = {canonicalize_name(old.name) for old in listed if old and reach(old.marker) != "rocm"}
 
     def pinned(name: str) -> Iterator[str]:
         due.remove(name)
@@ -59,7 +59,7 @@ def _revised(pins: Pins, entries: Sequence[str], due: list[str], one_torch: bool
         if name in ("torch", *COMPANIONS) and name not in served_elsewhere:
             yield f"{name}; {ELSEWHERE}"  # Without it, uv would lock the ROCm build for every platform.
 
-    for at, old in enumerate(parsed):
+    for at, old in enumerate(listed):
         if not old:
             continue
         name, new = canonicalize_name(old.name), [entries[at]]
@@ -100,16 +100,11 @@ def _for_others(old: Requirement, pins: Pins, one_torch: bool) -> list[str]:
     return [_written(old, old.specifier, only_elsewhere(old.marker))]
 
 
-def _needs(pins: Pins, name: str) -> list[Requirement]:
-    return [Requirement(text) for text in pins.libraries if name_of(text) == name]
-
-
 def _new_library(pins: Pins, name: str) -> str:
-    needs = _needs(pins, name)
     merged = Requirement(name)
-    merged.extras = {extra for need in needs for extra in need.extras}
+    merged.extras = {extra for need in parsed(pins.libraries) if need.name == name for extra in need.extras}
     exact = pins.versions.get(name)
-    specifier = SpecifierSet(f"=={exact}") if exact else _tightened(SpecifierSet(), pins, name)
+    specifier = SpecifierSet(f"=={exact}") if exact else tightened(SpecifierSet(), name, pins.libraries)
     return _written(merged, specifier, ROCM_PLATFORM if is_runtime(name) else None)
 
 
@@ -122,16 +117,17 @@ def within(own: SpecifierSet, needs: SpecifierSet) -> SpecifierSet:
     return own
 
 
-def _tightened(own: SpecifierSet, pins: Pins, name: str) -> SpecifierSet:
-    for need in _needs(pins, name):
-        own = within(own, need.specifier)
+def tightened(own: SpecifierSet, name: str, needs: Sequence[str]) -> SpecifierSet:
+    """Bring a package's bounds within each of the needs that names it."""
+    for need in parsed(needs):
+        own = within(own, need.specifier) if need.name == name else own
     return own
 
 
 def _settled(old: Requirement, pins: Pins) -> SpecifierSet:
     """Tighten an entry, or give it the resolved version. One with a marker may be meant for another Python."""
     name = canonicalize_name(old.name)
-    own, exact = _tightened(old.specifier, pins, name), pins.versions.get(name)
+    own, exact = tightened(old.specifier, name, pins.libraries), pins.versions.get(name)
     return SpecifierSet(f"=={exact}") if exact and not old.marker and not satisfies(exact, own) else own
 
 

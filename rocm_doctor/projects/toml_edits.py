@@ -9,16 +9,12 @@ from tomlkit.items import AoT, InlineTable
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.machine.torch_family import TorchIndex, in_family, is_same_index, is_torch_index
+from rocm_doctor.core.machine.torch_family import in_family, is_same_index, is_torch_index
 from rocm_doctor.projects.pins import INDEX, SECRET_URL, Pins
 from rocm_doctor.projects.revision import Revision
 
 MIRROR, PACKED = "mirror", "rocm-wheels"  # The names of further indexes that a merge adds.
 _LOGIN_KEYS = {"authenticate", "username", "password"}  # Such a login is for that index's host alone.
-
-
-def index_names(index: TorchIndex, name: str) -> dict[TorchIndex, str]:
-    return {index: name} | ({index.triton: f"{name}-triton"} if index.triton else {})
 
 
 def with_index_name(pins: Pins, entries: Iterable[Any], users: Mapping[str, Collection[str]]) -> Pins:

@@ -7,7 +7,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family, is_torch_index
-from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.projects.pins import INDEX, WHEELS, Pins
 from rocm_doctor.projects.platforms import ROCM_PLATFORM, only_elsewhere, reach
 from rocm_doctor.projects.revision import listed_name, revise
@@ -18,7 +18,6 @@ from rocm_doctor.projects.toml_edits import (
     array_at,
     extend,
     found_at,
-    index_names,
     inline,
     put,
     put_named,
@@ -117,7 +116,7 @@ def _revise_sources(document: Any, pins: Pins, extra: str | None, listed: set[st
     if index := pins.index:
         unpinned = [name for name in COMPANIONS if name in listed and "torch" in pins.for_rocm]
         names = [name for name in (*pins.from_index, *unpinned, *pins.brings) if name not in pins.files]
-        indexes |= {name: index_names(index, pins.index_name)[index.source_of(name)] for name in names}
+        indexes |= {name: pins.indexes[index.source_of(name)] for name in names}
     sourced = list(map(canonicalize_name, found_at(document, "tool", "uv", "sources") or ()))
     former = [name for name in sourced if "torch" in pins.for_rocm and in_family(name) and name not in COMPANIONS]
     for name in dict.fromkeys([*indexes, *former, *(name for name in sourced if name in pins.dropped)]):
@@ -139,11 +138,7 @@ def _for_other_platforms(sources: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _revise_indexes(document: Any, pins: Pins) -> None:
-    wanted = (
-        [index_entry(name, index) for index, name in index_names(pins.index, pins.index_name).items()]
-        if pins.index
-        else []
-    )
+    wanted = [index_entry(name, index) for index, name in pins.indexes.items()]
     wanted += [index_entry(PACKED, TorchIndex(WHEELS, flat=True))] * bool(pins.files)
     uv = found_at(document, "tool", "uv")
     if "torch" in pins.for_rocm and uv:

@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 import msgspec
-from packaging.utils import canonicalize_version
 
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.machine.copies import along_with, can_be_uncovered, in_effect, in_the_way
 from rocm_doctor.core.machine.snapshot import Package, Snapshot
 from rocm_doctor.core.machine.torch_family import is_runtime
+from rocm_doctor.core.versions import PackageChange, same_version
 from rocm_doctor.environment.package_files import edited_files, usual_module
 from rocm_doctor.environment.variables import Variables
 from rocm_doctor.in_target.startup_hook import entries
@@ -27,11 +26,11 @@ class CopyFate(msgspec.Struct, frozen=True):
 
 def hidden_copies_for(packages: Sequence[Package], changes: Sequence[PackageChange]) -> list[Package]:
     """Find hidden copies of the very version that a change asks for, to uncover in place of a download."""
-    asked = {c.name: canonicalize_version(c.new) for c in changes if c.new and c.new != c.old}
+    asked = {c.name: c.new for c in changes if c.new and c.new != c.old}
     fitting = {
         copy.name: copy
         for copy in reversed(packages)
-        if asked.get(copy.name) == canonicalize_version(copy.version) and can_be_uncovered(packages, copy)
+        if copy.name in asked and same_version(asked[copy.name], copy.version) and can_be_uncovered(packages, copy)
     }
     return list(fitting.values())
 

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import msgspec
-from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.utils import canonicalize_name
 
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.findings import (
     Finding,
@@ -23,23 +22,16 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.copies import using
 from rocm_doctor.core.machine.devices import OVERRIDE
 from rocm_doctor.core.machine.snapshot import Package
-from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family, is_runtime, is_sdk
-from rocm_doctor.core.versions import excludes, name_of, series
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family, is_runtime, is_sdk
+from rocm_doctor.core.versions import PackageChange, excludes, name_of, same_version, series
 from rocm_doctor.environment.variables import Variables
-from rocm_doctor.repair.copy_fates import (
-    changes_of,
-    fates_of,
-    hidden_copies_for,
-    pythonpath_after,
-    with_edits,
-)
+from rocm_doctor.repair.copy_fates import changes_of, fates_of, hidden_copies_for, pythonpath_after, with_edits
 from rocm_doctor.repair.ownership import Obstacle, ownership_obstacles, sdk_obstacles
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.wheels.choice.leftovers import kept_under, left_behind
-from rocm_doctor.wheels.choice.ranking import companion_requirement
+from rocm_doctor.wheels.choice.ranking import absent_companions, installed_index
 from rocm_doctor.wheels.resolving.builds import Found, resolve_with_new_torch
 from rocm_doctor.wheels.resolving.index_faults import IndexFault
-from rocm_doctor.wheels.resolving.mirrors import TorchIndex
 from rocm_doctor.wheels.resolving.offers import ask_indexes
 from rocm_doctor.wheels.resolving.resolver import BrokenPin, Resolution, Wanted, pins_broken_by, resolve
 from rocm_doctor.wheels.resolving.uv import Uv
@@ -62,10 +54,7 @@ def draft(uv: Uv, case: Case, findings: Sequence[Finding]) -> Plan:
     versions = {copy.name: copy.version for copy in used if copy != case.packages[copy.name]}
     pins = [obstacle for obstacle in rest.obstacles if obstacle.kind == "breaks-pin"]
     pins += [_breaking(pin) for pin in pins_broken_by(case, uncovered) if pin.package not in moved]
-    changes = (
-        PackageChange(c.name, case.packages[c.name].version if c.name in case.packages else None, c.new)
-        for c in rest.changes
-    )
+    changes = (PackageChange(change.name, case.versions.get(change.name), change.new) for change in rest.changes)
     plan = msgspec.structs.replace(rest, changes=tuple(changes), obstacles=(*pins, *_against_constraints(uv, versions)))
     also = (found.copy.path for found in rest.copies if found.fate == "used" and found.copy.name in moved)
     paths = {*also, *(copy.path for copy in used)}
@@ -124,11 +113,8 @@ def _around_this_torch(
     uv: Uv, case: Case, wanted: Wanted, from_index: Sequence[InstallFromTorchIndex], variables: Variables
 ) -> Plan:
     family = tuple(dict.fromkeys(text for action in from_index for text in action.requirements))
-    index = TorchIndex(from_index[0].index_url, from_index[0].flat) if from_index else None
-    absent = (name for name in COMPANIONS if name not in case.packages)
-    offered = {name: found for name in absent if (found := companion_requirement(case, name))}
-    index = index or next((TorchIndex(url, flat) for _text, url, flat in offered.values()), None)
-    companions = {name: found[0] for name, found in offered.items()}  # For a library that needs one.
+    index = TorchIndex(from_index[0].index_url, from_index[0].flat) if from_index else installed_index(case)
+    companions = absent_companions(case)  # For a library that needs one.
     try:
         resolution = resolve(uv, case, replace(wanted, family=family, torch_index=index, companions=companions))
     except DoctorError as error:
@@ -148,12 +134,11 @@ def _around_this_torch(
 
 
 def plan_of(uv: Uv, case: Case, resolution: Resolution, variables: Variables, reinstall: Collection[str] = ()) -> Plan:
-    packages = case.packages
-    changes = [PackageChange(name, packages[name].version, None) for name in resolution.removed if name in packages]
+    now = case.versions
+    changes = [PackageChange(name, now[name], None) for name in resolution.removed if name in now]
     for name, version in resolution.versions.items():
-        old = packages[name].version if name in packages else None
-        if not old or canonicalize_version(old) != canonicalize_version(version) or name in reinstall:
-            changes.append(PackageChange(name, old, version))
+        if not same_version(now.get(name), version) or name in reinstall:
+            changes.append(PackageChange(name, now.get(name), version))
     # What an inherited torch brought along is not ours to tidy up, and does no harm where it is.
     if any(change.name == "torch" for change in changes):
         own = {package.name for package in case.snapshot.packages if package.layer == "own"}

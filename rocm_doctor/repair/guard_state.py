@@ -8,14 +8,13 @@ import msgspec
 
 from rocm_doctor.changes.actions.activation_scripts import activation_script
 from rocm_doctor.changes.actions.set_startup import SetStartup
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, in_family
 from rocm_doctor.core.tables import Tables
 from rocm_doctor.core.text import shell, shell_commands
-from rocm_doctor.core.versions import satisfies
+from rocm_doctor.core.versions import PackageChange, satisfies
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.startup import read_startup
 from rocm_doctor.environment.variables import UV_CONSTRAINT

@@ -7,11 +7,10 @@ from typing import Literal
 
 import msgspec
 
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import Package, Snapshot
 from rocm_doctor.core.machine.torch_family import in_family, is_sdk
-from rocm_doctor.core.versions import local_tag, numbers
+from rocm_doctor.core.versions import PackageChange, local_tag, numbers
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.repair.copy_fates import CopyFate

@@ -2,12 +2,10 @@
 
 import msgspec
 
-from rocm_doctor.changes.journal import PackageChange
-from rocm_doctor.repair.copy_fates import (
-    CopyFate,
-)
+from rocm_doctor.core.machine.torch_family import TorchIndex
+from rocm_doctor.core.versions import PackageChange
+from rocm_doctor.repair.copy_fates import CopyFate
 from rocm_doctor.repair.ownership import Obstacle
-from rocm_doctor.wheels.resolving.mirrors import TorchIndex
 
 
 class PlannedFix(msgspec.Struct, frozen=True):

@@ -14,7 +14,6 @@ from rocm_doctor.repair.guard_state import constraints_after
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.repair.user_constraints import constraint_edits
 from rocm_doctor.system.trees import require_space, same_file_system
-from rocm_doctor.wheels.resolving.mirrors import without_secrets
 from rocm_doctor.wheels.resolving.uv import Project, Uv
 
 UNPACKED_PER_DOWNLOADED = 2
@@ -43,7 +42,7 @@ def record(plan: Plan, journal: Journal) -> None:
     journal.edited += [os.path.realpath(path) for found in plan.copies for path in found.edited]
     journal.variables |= plan.variables
     if plan.torch_index and plan.from_torch_index:
-        journal.torch_index = without_secrets(plan.torch_index)
+        journal.torch_index = plan.torch_index.public
 
 
 def actions_for(plan: Plan, case: Case, uv: Uv) -> list[Action]:

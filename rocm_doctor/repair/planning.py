@@ -6,23 +6,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import msgspec
 
 from rocm_doctor.core.errors import Cancelled, DoctorError, InputError
-from rocm_doctor.core.findings import (
-    Finding,
-    KeepInProject,
-    Remove,
-    ReplaceTorch,
-    Require,
-    SetVariable,
-    UseCopy,
-)
+from rocm_doctor.core.findings import Finding, KeepInProject, Remove, ReplaceTorch, Require, SetVariable, UseCopy
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
+from rocm_doctor.environment.installers import without_login
 from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.repair.drafting import actions_of, draft
 from rocm_doctor.repair.ownership import Obstacle, no_rights
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
 from rocm_doctor.repair.user_constraints import with_constraints_following
-from rocm_doctor.wheels.resolving.mirrors import without_login
 from rocm_doctor.wheels.resolving.uv import Lacking, Unsolvable, Uv
 
 

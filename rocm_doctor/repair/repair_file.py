@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from packaging.utils import canonicalize_version
 
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.changes.store import Store
 from rocm_doctor.core.errors import DoctorError, InputError, cannot_read, change_cut_short
 from rocm_doctor.core.i18n import _
@@ -17,7 +15,7 @@ from rocm_doctor.core.machine.snapshot import Cure
 from rocm_doctor.core.machine.torch_family import TorchIndex, in_family
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import shell
-from rocm_doctor.core.versions import rocm_tag, series
+from rocm_doctor.core.versions import PackageChange, rocm_tag, same_version, series
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.variables import UV_CONSTRAINT
 from rocm_doctor.machine.standing_repairs import standing_journals
@@ -70,7 +68,7 @@ def gather(case: Case) -> tuple[SavedRepair, list[str]]:
     moves: dict[str, tuple[str | None, str | None]] = {}
     for change in (change for journal in journals for change in journal.changes):
         moves[change.name] = (moves.get(change.name, (change.old,))[0], change.new)
-    overtaken = [name for name, (_old, new) in moves.items() if not _same(now.get(name), new)]
+    overtaken = [name for name, (_old, new) in moves.items() if not same_version(now.get(name), new)]
     packages = {name: move for name, move in sorted(moves.items()) if name not in overtaken}
     variables = {name: value for journal in journals for name, value in journal.variables.items()}
     variables.pop(UV_CONSTRAINT, None)
@@ -101,10 +99,6 @@ def _usual_index(case: Case) -> TorchIndex | None:
     return TorchIndex(url, channel_of(torch) == RADEON) if url else None
 
 
-def _same(one: str | None, other: str | None) -> bool:
-    return canonicalize_version(one or "") == canonicalize_version(other or "")
-
-
 def encode(saved: SavedRepair) -> str:
     return msgspec.json.format(msgspec.json.encode(saved).decode())
 
@@ -133,8 +127,10 @@ def require_same_image(saved: SavedRepair, case: Case) -> None:
     states = {name: (version, version) for name, version in saved.untouched.items()} | saved.packages
     states = dict.fromkeys(filter(in_family, case.packages), (None, None)) | states
     for name, (old, new) in sorted(states.items(), key=lambda item: not in_family(item[0])):
-        here = case.packages[name].version if name in case.packages else None
-        if (here or (name == "torch" and name in saved.untouched)) and not (_same(here, old) or _same(here, new)):
+        here = case.versions.get(name)
+        if (here or (name == "torch" and name in saved.untouched)) and not (
+            same_version(here, old) or same_version(here, new)
+        ):
             differing.append((name, here or "", old or ""))
     if differing:
         row = _("  {name}: {here} here, {there} there")
@@ -151,8 +147,8 @@ def changes_left(saved: SavedRepair, case: Case) -> tuple[PackageChange, ...]:
     """List the changes still to make. While any is left, those that only reinstalled count: files were at fault."""
     now = case.versions
     changes = [PackageChange(name, now.get(name), new) for name, (_old, new) in saved.packages.items()]
-    moving = [change for change in changes if not _same(change.old, change.new)]
-    again = [c for c in changes if moving and c.new and c not in moving and _same(*saved.packages[c.name])]
+    moving = [change for change in changes if not same_version(change.old, change.new)]
+    again = [c for c in changes if moving and c.new and c not in moving and same_version(*saved.packages[c.name])]
     return (*moving, *again)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from rocm_doctor.core.errors import InputError
@@ -115,3 +115,17 @@ def _label_of(cells: Mapping[str, Any], layout: Layout) -> str:
         return "".join(as_text(cells.get(key)) for key in layout.roles.get("label", ()))[:LONGEST_LABEL]
     except Unusable:
         return ""
+
+
+def doubts(sample: Sample) -> Iterator[str]:
+    """List the signs that rows were read without an error, yet not as they were meant."""
+    placed = sample.rows(held_out=False) + sample.rows(held_out=True)
+    form, texts = sample.layouts[0].form, [row.prompt + row.completion for row, _place in placed]
+    if form == "labelled":
+        endings = tuple(separator + label for label in sample.usable for separator in ",;\t|")
+        lines = ((row.prompt.splitlines()[:-1], place) for row, place in placed)
+        if merged := [place for parts, place in lines if parts and all(part.endswith(endings) for part in parts)]:
+            message = _("A stray quote may have joined several rows into one text: {places}")
+            yield message.format(places=", ".join(merged[:MOST_PLACES]))
+    if form == "texts" and len(tabs := {text.count("\t") for text in texts}) == 1 and 0 not in tabs:
+        yield _("Every line has a tab, but is taken as one text. For columns, say --columns text=1,label=2.")

@@ -10,8 +10,9 @@ from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.devices import Device, rocr_visible
+from rocm_doctor.core.models.goal import Precision
 from rocm_doctor.core.models.memory_estimate import estimate
-from rocm_doctor.core.models.recipe import DEFAULT, NOT_GEMMA, TINY, Precision, Recipe
+from rocm_doctor.core.models.recipe import DEFAULT, NOT_GEMMA, TINY, Recipe
 from rocm_doctor.core.runs.smoke_record import Expected
 from rocm_doctor.core.tables import Model
 from rocm_doctor.core.text import size

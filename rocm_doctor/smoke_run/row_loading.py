@@ -17,11 +17,10 @@ from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.tasks import Task
 from rocm_doctor.recipes.trainer.protocol import Failure
 from rocm_doctor.rows.delimited_rows import SEPARATORS, delimited_table
-from rocm_doctor.rows.doubts import doubts
 from rocm_doctor.rows.forms import TrainingRow, earlier_answers
 from rocm_doctor.rows.json_rows import json_rows, json_table
 from rocm_doctor.rows.labels import answers_are_labels, label_names
-from rocm_doctor.rows.sampling import Sample
+from rocm_doctor.rows.sampling import Sample, doubts
 from rocm_doctor.rows.sentences import built_in
 from rocm_doctor.rows.sources import Source, find_sources
 from rocm_doctor.rows.splitting import Split, split_sample

@@ -11,8 +11,7 @@ from pathlib import Path
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB, size
-from rocm_doctor.system.rights import blend_in
-from rocm_doctor.system.rights import existing_parent as existing_parent
+from rocm_doctor.system.rights import blend_in, existing_parent
 
 BYTECODE = "__pycache__"
 _SCRAP = ".rocm-doctor-scrap"  # Starts the name of a copy in the making, or of a folder that is being deleted.

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from rocm_doctor.core.i18n import N_
 from rocm_doctor.core.machine.devices import OVERRIDE
 from rocm_doctor.core.machine.torch_family import TorchIndex
-from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.core.text import shell, shell_commands
 from rocm_doctor.core.versions import name_of, numbers
 from rocm_doctor.environment.installers import local_path

@@ -1,7 +1,6 @@
 """Choose one torch build, or keep the one that works, and pin the stack around it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import msgspec
 from packaging.requirements import Requirement
@@ -10,23 +9,22 @@ from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.devices import rocr_visible
-from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family
 from rocm_doctor.core.versions import name_of, satisfies, series
 from rocm_doctor.environment.installers import local_path
-from rocm_doctor.projects.revision import within
+from rocm_doctor.projects.revision import tightened
 from rocm_doctor.wheels.choice.brought import brought_by
 from rocm_doctor.wheels.choice.ranking import (
-    companion_requirement,
+    absent_companions,
     has_bitsandbytes_library,
     hip_of,
-    index_url,
+    installed_index,
     torch_floors,
     working_override,
 )
 from rocm_doctor.wheels.choice.reasons import WhyNot, newer_offer, reasons_for, why_not
 from rocm_doctor.wheels.profiles import DEFAULT, load_profile, with_profile
 from rocm_doctor.wheels.resolving.builds import resolve_with_new_torch, usable_builds, with_build
-from rocm_doctor.wheels.resolving.mirrors import TorchIndex
 from rocm_doctor.wheels.resolving.offers import Offer, ask_indexes
 from rocm_doctor.wheels.resolving.resolver import NotOnIndex, Resolution, Wanted, resolve
 from rocm_doctor.wheels.resolving.uv import Lacking, Unsolvable, Uv
@@ -107,8 +105,7 @@ def _yielding(bounds: Sequence[str], needs: Sequence[str]) -> list[Requirement]:
     """Take out of the bounds what contradicts the needs."""
     yielding = list(map(Requirement, bounds))
     for bound in yielding:
-        for need in (Requirement(text) for text in needs if name_of(text) == bound.name):
-            bound.specifier = within(bound.specifier, need.specifier)
+        bound.specifier = tightened(bound.specifier, bound.name, needs)
     return yielding
 
 
@@ -165,9 +162,7 @@ def _keep(uv: Uv, case: Case, companions: Sequence[str], options: PinOptions) ->
         if satisfies(installed.version, floor.specifier) is False:
             message = _("The installed torch {version} does not meet {requirement}.")
             raise DoctorError(message.format(version=installed.version, requirement=floor))
-    offered = {
-        name: found for name in COMPANIONS if name not in case.packages and (found := companion_requirement(case, name))
-    }
+    offered, index = absent_companions(case), installed_index(case)
     missing = [name for name in companions if name not in case.packages]
     if unknown := [name for name in missing if name not in offered]:
         message = _(
@@ -176,8 +171,6 @@ def _keep(uv: Uv, case: Case, companions: Sequence[str], options: PinOptions) ->
             "matching set, and `rocm-doctor pin --fresh` shows that set."
         )
         raise DoctorError(message.format(name=unknown[0], version=installed.version))
-    url = index_url(case, case.build) if case.build else None
-    flat = bool(case.build and case.build.channel.flat)
     targets = sorted({gpu.runs_as for gpu in case.training_gpus if gpu.runs_as})
     libraries, remarks = _libraries(case, torch.hip if torch else None, targets)
     resolution = None
@@ -188,25 +181,21 @@ def _keep(uv: Uv, case: Case, companions: Sequence[str], options: PinOptions) ->
             for needed in case.requirements_of(installed)
             if not in_family(needed.name)
         ]
-        wanted = Wanted((*libraries, *needs), companions={name: found[0] for name, found in offered.items()})
-        family = tuple(offered[name][0] for name in missing)
-        resolution = resolve(
-            uv, case, replace(wanted, family=family, torch_index=TorchIndex(url, flat) if url else None)
-        )
+        family = tuple(offered[name] for name in missing)
+        resolution = resolve(uv, case, Wanted((*libraries, *needs), family, torch_index=index, companions=offered))
         missing = [name for name in COMPANIONS if name in resolution.family]
     present = [f"{name}=={case.packages[name].version}" for name in ("torch", *COMPANIONS) if name in case.packages]
     reasons = [_("The installed torch suits this machine, so it is kept and the rest is pinned around it.")]
-    reasons += (
-        [] if url else [_("It is on no index that the tables know. Do not uninstall it: it cannot be had again.")]
-    )
+    if not index:
+        reasons.append(_("It is on no index that the tables know. Do not uninstall it: it cannot be had again."))
     pin = Pin(
         torch=torch.version if torch else installed.version,
         kept=True,
-        index_url=url,
-        flat=flat,
+        index_url=index.url if index else None,
+        flat=bool(index and index.flat),
         python_version=series(case.snapshot.python.version),
-        requirements=(*present, *(offered[name][0] for name in missing), *libraries),
-        brings=tuple(name for name in _family_needs(case) if url and name not in ("torch", *COMPANIONS)),
+        requirements=(*present, *(offered[name] for name in missing), *libraries),
+        brings=tuple(name for name in _family_needs(case) if index and name not in ("torch", *COMPANIONS)),
         env=working_override(case),
         reasons=(*reasons, *remarks),
     )

@@ -14,7 +14,7 @@ from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.core.machine.torch_family import TorchIndex
-from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.core.versions import name_of
 from rocm_doctor.environment.installers import without_login
 from rocm_doctor.projects.platforms import ROCM_PLATFORM

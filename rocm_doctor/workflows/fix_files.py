@@ -23,7 +23,7 @@ from rocm_doctor.files.pages.runnable_copy import runnable_copy
 from rocm_doctor.files.saved_files import load_text
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.machine.outputs.next_steps import next_step
-from rocm_doctor.projects.file_writing import write_wheels
+from rocm_doctor.projects.pins import write_wheels
 from rocm_doctor.reports.lines import Remark
 from rocm_doctor.system.user_files import is_stream, write_file
 from rocm_doctor.wheels.resolving.mirrors import Mirrors

@@ -23,9 +23,8 @@ from rocm_doctor.environment.environment import Environment
 from rocm_doctor.files.saved_files import SavedText, load_text
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.machine.torch_health import sound_family
-from rocm_doctor.projects.file_writing import write_wheels
 from rocm_doctor.projects.packing import pack_family, wheel_name
-from rocm_doctor.projects.pins import WHEELS, wheels_beside
+from rocm_doctor.projects.pins import WHEELS, wheels_beside, write_wheels
 from rocm_doctor.projects.pyproject import extra_for_rocm, tool_of
 from rocm_doctor.projects.wishes import Wishes, wishes_in
 from rocm_doctor.reports.lines import Remark

@@ -12,7 +12,7 @@ from rocm_doctor.core.errors import DoctorError, InputError, environment_changed
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import TorchIndex, in_family
-from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.core.versions import series
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose, examine

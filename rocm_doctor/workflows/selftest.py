@@ -15,7 +15,8 @@ from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import Snapshot
-from rocm_doctor.core.models.recipe import TINY, Precision
+from rocm_doctor.core.models.goal import Precision
+from rocm_doctor.core.models.recipe import TINY
 from rocm_doctor.kernel_trials.plan import KernelOptions
 from rocm_doctor.logs.log_input import explain_text
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose

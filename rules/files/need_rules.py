@@ -1,14 +1,14 @@
 """What a job needs that it will not find: a package, a newer release, an NVIDIA GPU, or more GPUs."""
 
 from rocm_doctor.core.files.places import Edits
-from rocm_doctor.core.files.written_job import NVIDIA_REQUIRED, ModelUse, Setting, WrittenJob
+from rocm_doctor.core.files.written_job import NVIDIA_REQUIRED, ModelUse, Need, Setting, WrittenJob
 from rocm_doctor.core.findings import Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.versions import is_below, series
 from rocm_doctor.rules.base import Findings, Skip, found_at, rule
 from rocm_doctor.rules.files.container_rules import nvidia_requests
-from rocm_doctor.rules.files.needs import Lack, is_gemma4, is_gemma4_model, lacks, will_be_installed
+from rocm_doctor.rules.files.needs import is_gemma4, is_gemma4_model, lacks, will_be_installed
 from rocm_doctor.tables.recipes import gemma4_floor
 from rocm_doctor.tables.tutorials import known_option, known_packages, on_rocm, reaches_a_trainer
 
@@ -78,10 +78,8 @@ def package_missing(job: WrittenJob, case: Case) -> Findings:
         raise Skip(_("the files make an environment of their own"))
     if any(command.opaque for command in job.commands):
         raise Skip(_("the files install more than they show"))
-    there, cured = (
-        {*case.packages, *will_be_installed(job)},
-        [u.stated["attention"].place for u in _with_too_wide_heads(job)],
-    )
+    there = {*case.packages, *will_be_installed(job)}
+    cured = [use.stated["attention"].place for use in _with_too_wide_heads(job)]
     found = [lack for lack in lacks(job) if lack.package not in there and lack.place not in cured]
     # Any package that the table does not know may depend on it.
     may_come = any(wanted.requirement.name not in known_packages() for _command, wanted in job.installed())
@@ -99,7 +97,7 @@ def package_missing(job: WrittenJob, case: Case) -> Findings:
         yield found_at(lack.place, severity, message, advice, edits=edits)
 
 
-def _can_do_without(lack: Lack, found: list[Lack], job: WrittenJob) -> bool:
+def _can_do_without(lack: Need, found: list[Need], job: WrittenJob) -> bool:
     """A full fine-tune may fit only thanks to its optimizer."""
     if lack.setting and lack.setting.name.startswith("optim") and any(use.method == "full" for use in job.uses):
         return False

@@ -2,13 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from packaging.requirements import Requirement
 
-from rocm_doctor.core.files.places import Place
-from rocm_doctor.core.files.written_job import ModelUse, Setting, WrittenJob
-from rocm_doctor.core.findings import Severity
+from rocm_doctor.core.files.written_job import ModelUse, Need, WrittenJob
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.torch_family import COMPANIONS, in_family
 from rocm_doctor.core.models.architecture import Architecture
@@ -25,20 +22,12 @@ _NAMES_AN_OUTPUT = re.compile(r"out|save|log|run_name|project|hub_model_id|repo_
 _LOAD_A_PROCESSOR = re.compile(r"(SFT|DPO|GRPO|KTO|RLOO)Trainer")  # Of trl, unless they are given one.
 
 
-class Lack(NamedTuple):
-    """A package that the job cannot run without, as it is written."""
-
-    package: str
-    place: Place
-    setting: Setting | None = None
-    severity: Severity = "error"
-
-
-def lacks(job: WrittenJob) -> Iterator[Lack]:
-    yield from (Lack(need.package, need.place, severity=need.severity) for need in job.needs)
+def lacks(job: WrittenJob) -> Iterator[Need]:
+    """List the packages that the job cannot run without, as it is written."""
+    yield from job.needs
     for setting in job.settings:
         if (option := known_option(setting)) and option.needs:
-            yield Lack(option.needs, setting.place, setting, "error" if option.certain else "warning")
+            yield Need(option.needs, setting.place, "error" if option.certain else "warning", setting)
 
 
 def will_be_installed(job: WrittenJob) -> set[str]:

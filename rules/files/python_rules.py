@@ -8,11 +8,11 @@ from rocm_doctor.core.files.places import Place
 from rocm_doctor.core.files.written_job import WrittenJob
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.versions import dotted, numbers
+from rocm_doctor.core.versions import numbers
 from rocm_doctor.rules.base import Findings, found_at, rule
 from rocm_doctor.rules.files.needs import gemma4_files
-from rocm_doctor.rules.machine.package_rules import OLDEST_PYTHON
 from rocm_doctor.tables.tutorials import known_packages
+from rocm_doctor.wheels.choice.brought import OLDEST_PYTHON
 
 _IN_A_TAG = re.compile(r"(?:^python:|/python:|[-_:]py(?:thon)?)(3\.\d+)")
 _CHOOSES_A_COMMIT = re.compile(r"-b|--branch|checkout|switch|reset|--ignore-requires-python")
@@ -47,7 +47,7 @@ def _floors(job: WrittenJob, file: str) -> Iterator[tuple[str, str]]:
     installs = [c for c in job.commands if c.place.location.file == file and c.verb == "install" and c.tool != "conda"]
     wanted = [each.requirement for command in installs for each in command.wanted]
     if file in gemma4_files(job) and any(each.name == "transformers" for each in wanted):
-        yield "Gemma 4", dotted(OLDEST_PYTHON)
+        yield "Gemma 4", OLDEST_PYTHON
     installs_a_clone = any(command.opaque for command in installs) and not any(map(_CHOOSES_A_COMMIT.fullmatch, words))
     addresses = [*(each.url or "" for each in wanted), *(words if installs_a_clone and "clone" in words else ())]
     for name, row in known_packages().items():

@@ -18,6 +18,7 @@ CONDA_TORCH = re.compile(r"torch|torchvision|torchaudio|pytorch-(cuda|gpu|cpu)")
 UNKNOWN_VERSION = ""
 # `other-build`: it names one. `own-torch`: a package that pins its own. The last three: as a dependency.
 Cause = Literal["other-build", "pypi", "conda", "own-torch", "renews", "brings", "conda-brings"]
+_ASKED_FOR = ("other-build", "conda", "conda-brings")  # The line itself names that build, or conda as its source.
 
 
 class WrongTorch(NamedTuple):
@@ -41,11 +42,7 @@ def wrong_torches(job: WrittenJob, case: Case) -> Iterator[WrongTorch]:
     seen: set[int] = set()
     for setup in job.setups:
         for wrong in _Walk(setup, case).wrong:
-            is_choice = wrong.command.place.context != "sure" and wrong.cause in (
-                "other-build",
-                "conda",
-                "conda-brings",
-            )
+            is_choice = wrong.command.place.context != "sure" and wrong.cause in _ASKED_FOR
             own_way = any(map(installs_rocm_torch, setup.commands))
             if setup.file in offering and (not has_rocm_torch(setup) or (is_choice and own_way)):
                 continue
@@ -163,7 +160,7 @@ class _Walk:
         name, extra = wanted.requirement.name, command.values("--extra-index-url", "--find-links")
         if command.has("--constraint") or any(map(_MAY_BE_ROCM.search, extra)):
             return False
-        if cause in ("other-build", "conda", "conda-brings"):
+        if cause in _ASKED_FOR:
             return True
         forced = command.has("--upgrade", "--force-reinstall")
         may_be_met = self._unsure or self._present.get(name) == UNKNOWN_VERSION

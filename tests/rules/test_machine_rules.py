@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from rocm_doctor.cli import cli
 from rocm_doctor.core.findings import InstallFromTorchIndex, Remove, ReplaceTorch, Require, SetVariable, UseCopy
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.machine.owner import Owner, Repaired, Synced
+from rocm_doctor.core.machine.owner import Owner, Synced
 from rocm_doctor.core.machine.snapshot import Cure, Gpu, Library, Live, RocmInstall, Tool, ToolReading, Trial, Wsl
 from rocm_doctor.core.models.goal import GoalOfFiles
 from rocm_doctor.core.text import GIB, MIB
+from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.machine.judging import judge
 from rocm_doctor.models.goals import job_goal
 from rocm_doctor.rules.machine import RULES
@@ -280,7 +281,7 @@ CASES = [
     case("lock-has-old-transformers", {SYNC: E}, owner=locking(Synced("transformers", "4.57.6"))),
     case("lock-has-other-good-transformers", {}, owner=locking(Synced("transformers", "5.6.0"))),
     case("file-caps-transformers", {SYNC: E}, owner=locking(Synced("transformers", specifier="<5"))),
-    case("lock-has-what-a-repair-removed", {SYNC: E}, owner=locking(Synced("xformers", "1.0"), repaired=(Repaired("xformers", "1.0", None),))),
+    case("lock-has-what-a-repair-removed", {SYNC: E}, owner=locking(Synced("xformers", "1.0"), repaired=(PackageChange("xformers", "1.0", None),))),
     case("lock-has-a-package-that-is-not-installed-yet", {}, owner=locking(Synced("xformers", "1.0"))),
     case("old-constraint", {"constraint-replaces-torch": W}, workspace={"constraints": (("/c.txt", "torch==2.1.0"),)}),
     case("fitting-constraint", {}, workspace={"constraints": (("/c.txt", "torch>=2.1"),)}),

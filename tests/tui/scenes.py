@@ -2,11 +2,11 @@
 
 import math
 
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.errors import Cancelled
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.scores import Scores
 from rocm_doctor.core.text import MIB
+from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.repair.plan import Plan, PlannedFix
 from rocm_doctor.smoke_run.gates import Gate
 from rocm_doctor.smoke_run.progress import SmokeProgress

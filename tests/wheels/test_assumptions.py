@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.environment.installers import read_installer_settings
 from rocm_doctor.recipes.trainer import fetch
 from rocm_doctor.wheels.choice.leftovers import is_sdk_of
@@ -15,7 +16,7 @@ from rocm_doctor.wheels.choice.listed_builds import is_nightly
 from rocm_doctor.wheels.exports import Export, exported
 from rocm_doctor.wheels.pinning import Pin
 from rocm_doctor.wheels.resolving.index_pages import IndexPages
-from rocm_doctor.wheels.resolving.mirrors import Mirrors, TorchIndex, uv_variables
+from rocm_doctor.wheels.resolving.mirrors import Mirrors, uv_variables
 from tests.support.stand_ins import uv
 from tests.support.vendors import TOKEN
 

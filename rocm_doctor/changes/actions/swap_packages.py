@@ -5,15 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_version
-
 from rocm_doctor.changes.action import Moves
-from rocm_doctor.changes.journal import PackageChange
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.copies import in_the_way
 from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.core.machine.torch_family import in_family
+from rocm_doctor.core.versions import PackageChange, same_version
 from rocm_doctor.environment.distributions import RECORD_ENDINGS, Distribution, owned_entries
 from rocm_doctor.environment.environment import Environment, same_folder
 from rocm_doctor.system.trees import is_folder
@@ -58,7 +56,7 @@ class SwapPackages:
             planned = next(
                 (p for p in there if (p.path == used[name].path if name in used else p.layer == "own")), None
             )
-            if not planned or canonicalize_version(planned.version) != canonicalize_version(version):
+            if not planned or not same_version(planned.version, version):
                 message = _("{name} {version} was installed, but this Python finds {found}.")
                 return message.format(name=name, version=version, found=planned.version if planned else _("none"))
             if cover := next((copy for copy in in_the_way(packages, planned) if copy.is_there), None):

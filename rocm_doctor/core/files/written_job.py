@@ -152,11 +152,12 @@ class ModelUse:
 
 
 class Need(NamedTuple):
-    """A package that is imported, or whose command is run."""
+    """A package that is imported, whose command is run, or that a setting asks for."""
 
     package: str
     place: Place
     severity: Severity = "error"  # Less where it only reads a configuration, which may be for another environment.
+    setting: Setting | None = None
 
 
 @dataclass

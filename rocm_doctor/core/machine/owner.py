@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from rocm_doctor.core.versions import PackageChange
+
 OwnerTool = Literal["uv", "poetry", "pdm", "conda"]
 LOCKS: dict[OwnerTool, str] = {"uv": "uv.lock", "poetry": "poetry.lock", "pdm": "pdm.lock"}
 CONDA = "conda"  # The source of a package from any of conda's channels.
@@ -20,14 +22,6 @@ class Synced(msgspec.Struct, frozen=True, omit_defaults=True):
     optional: bool = False  # Only an extra or a group that is not synced by default brings it.
 
 
-class Repaired(msgspec.Struct, frozen=True):
-    """A package that one of the doctor's standing changes replaced, added or removed."""
-
-    name: str
-    old: str | None
-    new: str | None
-
-
 class Owner(msgspec.Struct, frozen=True, kw_only=True):
     tool: OwnerTool
     file: str  # pyproject.toml or environment.yml.
@@ -35,7 +29,7 @@ class Owner(msgspec.Struct, frozen=True, kw_only=True):
     parts: tuple[str, ...] = ()  # The pyproject.toml of each member of a workspace, or included requirements files.
     installs: tuple[Synced, ...] = ()
     exact: bool = False  # The lock is current, and a sync removes every package that is not in it.
-    repaired: tuple[Repaired, ...] = ()  # Oldest first.
+    repaired: tuple[PackageChange, ...] = ()  # By the doctor's standing changes, oldest first.
 
     @property
     def sync_command(self) -> str:

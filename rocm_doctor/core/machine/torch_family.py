@@ -5,7 +5,8 @@ from urllib.parse import unquote
 
 import msgspec
 
-from rocm_doctor.core.redaction import HIDDEN, hide_secrets
+from rocm_doctor.core.redaction import hide_secrets
+from rocm_doctor.core.secrets.names import HIDDEN
 
 COMPANIONS = ("torchvision", "torchaudio")
 TRITONS = frozenset({"triton", "triton-rocm", "pytorch-triton", "pytorch-triton-rocm"})
@@ -33,6 +34,10 @@ class TorchIndex(msgspec.Struct, frozen=True):
 
     def source_of(self, name: str) -> "TorchIndex":
         return self.triton if self.triton and name in TRITONS else self
+
+    def named(self, name: str) -> "dict[TorchIndex, str]":
+        """Give the index this name in a project's file, and Triton's index one beside it."""
+        return {self: name} | ({self.triton: f"{name}-triton"} if self.triton else {})
 
     @property
     def public(self) -> "TorchIndex":

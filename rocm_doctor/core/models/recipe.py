@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.models.goal import Precision as Precision
+from rocm_doctor.core.models.goal import Precision
 from rocm_doctor.core.versions import requirement
 
 VERSION = 1

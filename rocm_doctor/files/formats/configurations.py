@@ -14,15 +14,7 @@ from rocm_doctor.files.scope import Scope
 from rocm_doctor.tables.tutorials import frameworks
 
 
-def read_yaml(scope: Scope, excerpt: Excerpt) -> None:
-    _read_documents(scope, excerpt, "yaml")
-
-
-def read_json(scope: Scope, excerpt: Excerpt) -> None:
-    _read_documents(scope, excerpt, "json")
-
-
-def _read_documents(scope: Scope, excerpt: Excerpt, syntax: Syntax) -> None:
+def read_documents(syntax: Syntax, scope: Scope, excerpt: Excerpt) -> None:
     documents, is_regular = parse_nodes(excerpt, syntax)
     scope.job.irregular += [excerpt.place(0)] * (not is_regular)
     if not sum(_read_document(scope, root) for root in documents) and not scope.depth:
@@ -56,12 +48,7 @@ def _read_settings(scope: Scope, framework: str, root: YamlNode) -> None:
     if nested := root.get("gradient_checkpointing_kwargs"):
         job.settings += settings_of(framework, ((n, node.value, node.place) for n, node in nested.entries.items()))
     if row.package:
-        job.needs.append(
-            Need(
-                row.package,
-                root.entries[next(k for k in row.marks[0] if k in root.entries)].place,
-                "info" if row.keys else "warning",
-            )
-        )
+        mark = next(root.entries[key] for key in row.marks[0] if key in root.entries)
+        job.needs.append(Need(row.package, mark.place, "info" if row.keys else "warning"))
     if use := model_use(framework, settings):
         job.uses.append(use)

@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import tree_sitter_containerfile
@@ -20,18 +19,14 @@ _INSTRUCTION = re.compile(
     r"|HEALTHCHECK|SHELL)\b)",
     re.IGNORECASE,
 )
+_GRAMMAR = Language(tree_sitter_containerfile.language())
 _IN_CONDA = re.compile(r'"run",.*"(?:-n|--name|-p|--prefix)",\s*"(.*?)"')
-
-
-@cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_containerfile.language()))
 
 
 def read_dockerfile(scope: Scope, excerpt: Excerpt) -> None:
     excerpt = excerpt.trimmed(lambda _line: 0)
     build = _Build(scope, excerpt)
-    for node in _parser().parse(excerpt.ascii.encode() + b"\n").root_node.named_children:
+    for node in Parser(_GRAMMAR).parse(excerpt.ascii.encode() + b"\n").root_node.named_children:
         build.visit(node)
     if not build.stages and excerpt.context == "sure":
         raise Malformed(excerpt.place(0), _("a Dockerfile needs a FROM line"))
@@ -133,9 +128,8 @@ class _Build:
         return self._excerpt.part(content.start_byte, content.end_byte) if content else None
 
     def _copy(self, node: Node) -> None:
-        *sources, target = [self._stage.expanded(self._text(c)) for c in node.named_children if c.type == "path"] or [
-            ""
-        ]
+        named = [self._stage.expanded(self._text(child)) for child in node.named_children if child.type == "path"]
+        *sources, target = named or [""]
         if body := self._here_document(node):
             self._stage.named[Path(target).name] = body
         elif "--from" in self._text(node):

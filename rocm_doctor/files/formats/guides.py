@@ -9,7 +9,7 @@ from markdown_it.token import Token
 from rocm_doctor.files.excerpt import Excerpt
 from rocm_doctor.files.formats.python_source import read_scripts
 from rocm_doctor.files.pages.blocks import Block, pasted_blocks
-from rocm_doctor.files.pages.clutter import is_numbered, without_clutter, without_prompts
+from rocm_doctor.files.pages.clutter import is_numbered, prompt_width, without_clutter
 from rocm_doctor.files.scope import Scope
 
 _KINDS = {
@@ -68,7 +68,7 @@ def _fenced_blocks(page: Excerpt) -> Iterator[Block]:
             code = without_clutter(code) if is_numbered(code) else code
             if not token.info.strip() and {block.kind for block in pasted_blocks(code)} == {"python"}:
                 kind = "python"
-            yield Block(kind, without_prompts(code) if kind == "shell" else code, labels)
+            yield Block(kind, code.trimmed(prompt_width) if kind == "shell" else code, labels)
 
 
 def _blocks(tokens: list[Token]) -> Iterator[tuple[Token, list[str]]]:

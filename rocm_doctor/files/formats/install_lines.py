@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.files.places import Edits, Place, Spot
 from rocm_doctor.core.files.written_job import InstallCommand, Requested, Switch, ToPip, TorchSource
-from rocm_doctor.core.versions import requirement
+from rocm_doctor.core.versions import parsed
 from rocm_doctor.files.formats import shell_environments as environments
 from rocm_doctor.files.formats.requirement_lists import include_requirements
 from rocm_doctor.files.scope import Scope, Word
@@ -45,30 +43,6 @@ _CHOOSE_THE_ENVIRONMENT = ("PATH", "VIRTUAL_ENV", "UV_SYSTEM_PYTHON")
 _CONDA_WITH_VALUE = ("-n", "--name", "-p", "--prefix", "-c", "--channel", "-f", "--file", "--solver")
 
 
-class _Variables(NamedTuple):
-    """The variables that are set at a command, and where a Dockerfile could set more."""
-
-    values: dict[str, str]
-    instruction: Spot | None
-
-    @classmethod
-    def of(cls, scope: Scope) -> "_Variables":
-        return cls({name: word.text for name, word in scope.variables.items()}, scope.instruction)
-
-    def set_before(self, place: Place, whole: Spot, torch: TorchSource) -> tuple[Edits, str]:
-        """Set the build's variables so that they outlast the command: by edits, or else by words ahead of it."""
-        lacking = [f"{name}={value}" for name, value in torch.variables if self.values.get(name) != value]
-        magic = re.match(r"(\s*)([!%]\s*)", place.text) if whole.cell else None
-        if not lacking:
-            return (), ""
-        if self.instruction:
-            return self.instruction.preceded(f"ENV {' '.join(lacking)}\n"), ""
-        if magic and (column := place.text.find(whole.text.splitlines()[0].rstrip())) >= 0:
-            line = whole._replace(start=whole.start - column)
-            return line.preceded("".join(f"{magic[1]}%env {each}\n" for each in lacking)), ""
-        return (), "" if magic else f"export {' '.join(lacking)} && "
-
-
 def read_pip(scope: Scope, words: Sequence[Word], at: int, own: dict[str, Word], place: Place) -> None:
     """Read one command of pip's. `at` is the word that names pip."""
     texts = [word.text for word in words]
@@ -88,7 +62,7 @@ def read_pip(scope: Scope, words: Sequence[Word], at: int, own: dict[str, Word],
     choosing = {name: word for name, word in own.items() if name in _CHOOSE_THE_ENVIRONMENT and word not in words}
     ahead = [f"{name}={word.place.expression.text}" for name, word in choosing.items() if word.place.expression]
     lead = " ".join([*ahead, *map(_as_written, words[:verb])])
-    command.rewrite = partial(_rewrite, command, lead, words[verb + 1 :], _Variables.of(scope))
+    command.rewrite = partial(_rewrite, command, lead, words[verb + 1 :], scope.apart())
     include_requirements(scope, command, command.values("--requirement"))
     python = environments.named_by(words[at:], ("--python", "-p"))
     named = environments.holding(python) or (environments.name_of(python) if _is_a_folder(python) else "")
@@ -152,10 +126,8 @@ def pip_requirement(text: str) -> Requirement | None:
     repository = re.fullmatch(r"git\+\S+/([\w-]+)(\.git)?(@\S+)?", text)
     variable = re.fullmatch(r"([\w.-]+)(\[\S*\])?[=<>~]=?.*\$.*", text)
     named = wheel or repository or variable
-    found = requirement(f"{named[1]} @ file:{text.replace(' ', '')}" if named else text)
-    if found:
-        found.name = canonicalize_name(found.name)
-    return found if found and not text.endswith((".txt", ".gz", ".zip")) else None
+    found = parsed([f"{named[1]} @ file:{text.replace(' ', '')}" if named else text])
+    return found[0] if found and not text.endswith((".txt", ".gz", ".zip")) else None
 
 
 def read_conda(scope: Scope, words: Sequence[Word], place: Place) -> None:
@@ -180,7 +152,7 @@ def read_conda(scope: Scope, words: Sequence[Word], place: Place) -> None:
         option = "-p" if environments.named_by(words, ("-p", "--prefix")) else "-n"
         written = next((_as_written(word) for word in words if word.text == path), path)
         pip = f"{_as_written(words[0])} run {option} {written} pip" if path else "pip"
-        command.rewrite = partial(_rewrite, command, pip, words[2:], _Variables.of(scope))
+        command.rewrite = partial(_rewrite, command, pip, words[2:], scope.apart())
     _add_command(environments.acting_on(scope, environments.name_of(path)), command)
 
 
@@ -195,7 +167,7 @@ def _rewrite(
     command: InstallCommand,
     pip: str,
     words: Sequence[Word],
-    variables: _Variables,
+    scope: Scope,
     parts: Sequence[Requested | Switch],
     torch: TorchSource | None,
 ) -> Edits:
@@ -210,7 +182,7 @@ def _rewrite(
         quoted = (f"{whole.quote}{text}{whole.quote}" if re.search(r"[\[<>*$&?]", text) else text for text in texts)
         return " ".join([pip, "install", *quoted])
 
-    ahead, export = variables.set_before(command.place, whole, torch) if torch else ((), "")
+    ahead, export = _set_variables(scope, command.place, whole, torch) if torch else ((), "")
     first = ""
     if torch:
         own_options = (o for o in command.options if o.name in _KEPT_FOR_TORCH and command.tool != "conda")
@@ -229,3 +201,17 @@ def _rewrite(
         return (*ahead, *whole.replaced(instead), *elsewhere)
     around = (*(whole.preceded(first + then) if first else ()), *(whole.followed(then + last) if last else ()))
     return (*ahead, *around, *(edit for edits in removals.values() for edit in edits))
+
+
+def _set_variables(scope: Scope, place: Place, whole: Spot, torch: TorchSource) -> tuple[Edits, str]:
+    """Set the build's variables so that they outlast the command: by edits, or else by words ahead of it."""
+    values = {name: word.text for name, word in scope.variables.items()}
+    if not (lacking := [f"{name}={value}" for name, value in torch.variables if values.get(name) != value]):
+        return (), ""
+    if scope.instruction:
+        return scope.instruction.preceded(f"ENV {' '.join(lacking)}\n"), ""
+    magic = re.match(r"(\s*)([!%]\s*)", place.text) if whole.cell else None
+    if magic and (column := place.text.find(whole.text.splitlines()[0].rstrip())) >= 0:
+        line = whole._replace(start=whole.start - column)
+        return line.preceded("".join(f"{magic[1]}%env {each}\n" for each in lacking)), ""
+    return (), "" if magic else f"export {' '.join(lacking)} && "

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from rocm_doctor.core.errors import refuse_past
 from rocm_doctor.core.machine.torch_family import ROCM_SOURCE
 from rocm_doctor.files.excerpt import Excerpt, Unit
 from rocm_doctor.files.formats.guides import read_markdown
 from rocm_doctor.files.formats.python_source import read_scripts
 from rocm_doctor.files.ipynb import cells_of
-from rocm_doctor.files.saved_files import MOST_CODE_BYTES, refuse_past
+from rocm_doctor.files.saved_files import MOST_CODE_BYTES
 from rocm_doctor.files.scope import Scope
 
 _SHELLS = ("bash", "sh", "shell", "zsh", "sx", "system", "!")

@@ -41,8 +41,8 @@ class ModelLoads:
             place = place._replace(value=spot, tail=tail, joint=joint, same_value=companions)
             self.unnamed += [place] * (not isinstance(model.value, str))
             implied = [("load_in_4bit", True, place)] * name.startswith(("Fast", "unsloth.Fast"))
-            load, self._loads[call] = call, [*implied, *entries, ("model_name_or_path", model.value, place)]
-            self._loads[call] = [entry for entry in self._loads[call] if entry[0] not in MODEL_KEYS]
+            others = (entry for entry in entries if entry[0] not in MODEL_KEYS)
+            load, self._loads[call] = call, [*implied, *others, ("model_name_or_path", model.value, place)]
         if callee in ("half", "bfloat16") or (
             callee == "to" and re.search("dtype|float|half", ast.unparse(call)[-80:])
         ):

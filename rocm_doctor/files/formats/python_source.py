@@ -4,7 +4,6 @@ import ast
 import os
 import re
 import shlex
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from rocm_doctor.files.excerpt import Excerpt
 from rocm_doctor.files.formats.python_loads import ModelLoads
 from rocm_doctor.files.formats.python_values import PythonValue, Values
 from rocm_doctor.files.model_uses import settings_of
+from rocm_doctor.files.pages.python_lines import parse_python
 from rocm_doctor.files.scope import UNKNOWN, Scope, Word
 from rocm_doctor.tables.removed_arguments import removal
 from rocm_doctor.tables.tutorials import package_of
@@ -51,21 +51,10 @@ def read_scripts(scope: Scope, cells: Sequence[tuple[str, Excerpt]]) -> None:
 
 
 def _parsed(excerpt: Excerpt) -> _Cell:
-    if isinstance(tree := _parse(excerpt.lines), ast.Module):
+    if isinstance(tree := parse_python(excerpt.text), ast.Module):
         return _Cell(excerpt, tree, {})
     code, magics = _without_magics(excerpt)
-    return _Cell(excerpt, _parse(code), magics)
-
-
-def _parse(lines: list[str]) -> ast.Module | SyntaxError:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of escapes such as "\.", which are the tutorial's business.
-            return ast.parse("\n".join(lines))
-    except SyntaxError as error:
-        return error
-    except (ValueError, RecursionError, MemoryError) as error:
-        return SyntaxError(str(error))
+    return _Cell(excerpt, parse_python("\n".join(code)), magics)
 
 
 def _without_magics(excerpt: Excerpt) -> tuple[list[str], dict[int, Excerpt]]:
@@ -119,10 +108,8 @@ class _Module:
     def _block(self, nodes: Sequence[ast.AST], *, branch: bool = False, optional: bool = False) -> None:
         values = self._values
         excerpt, was_optional = values.excerpt, self._optional
-        values.excerpt, self._optional = (
-            excerpt.within("branch") if branch else excerpt,
-            was_optional or branch or optional,
-        )
+        values.excerpt = excerpt.within("branch") if branch else excerpt
+        self._optional = was_optional or branch or optional
         for node in nodes:
             self._visit(node)
         values.excerpt, self._optional = excerpt, was_optional

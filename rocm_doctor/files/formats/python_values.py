@@ -118,8 +118,7 @@ class Values:
             return found if isinstance(found.value, int if name == "int" else str) else PythonValue()
         if name.endswith(("is_bf16_supported", "is_bfloat16_supported")):
             return PythonValue(Dotted(name))
-        is_record = name == "dict" or name.endswith(("Config", "Arguments"))
-        if is_record:
+        if name == "dict" or name.endswith(("Config", "Arguments")):
             return PythonValue(Dotted(name), None, tuple(self.entries(call)))
         return PythonValue(made_by=name.rpartition(".")[2])
 

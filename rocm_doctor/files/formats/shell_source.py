@@ -1,7 +1,7 @@
 """Shell code, as the commands that it would run, with its variables filled in."""
 
 import re
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import tree_sitter_bash
@@ -18,21 +18,17 @@ _LIMIT = re.compile(r"(?<=[a-zA-Z\d\],])(?<!\s\d)[<>](?==?\d)")
 _PLACEHOLDER = re.compile(r"(?<![$\w])\{[\w.\[\]]+\}|(?<!<)<[A-Za-z_][\w ./-]{0,60}(?<! )>")
 _STOPS_WITHOUT_NVIDIA = re.compile(r"if\s+!\s*(?:command -v |which |type |hash )?(nvidia-smi)\b.*\bexit [1-9]", re.S)
 _FINDS_NVIDIA = re.compile(r"(?:command -v |which |type |hash )?nvidia-smi\b[^|]*$")
+_GRAMMAR = Language(tree_sitter_bash.language())
 _WORDS = {
     "word", "number", "string", "raw_string", "concatenation", "simple_expansion", "expansion", "command_name",
     "command_substitution", "ansi_c_string", "arithmetic_expansion",
 }  # fmt: skip
 
 
-@cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))
-
-
 def read_shell(scope: Scope, excerpt: Excerpt) -> None:
     excerpt = excerpt.trimmed(lambda _line: 0)
     code = _PLACEHOLDER.sub(lambda found: "_" * len(found[0]), _LIMIT.sub("_", excerpt.ascii))
-    root = _parser().parse(code.encode() + b"\n").root_node
+    root = Parser(_GRAMMAR).parse(code.encode() + b"\n").root_node
     scope.job.irregular += [excerpt.place(0)] * root.has_error
     try:
         _Script(scope, excerpt).visit(root, excerpt.context)

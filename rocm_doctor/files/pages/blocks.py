@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rocm_doctor.core.files.places import Place, Spot, Syntax
 from rocm_doctor.core.i18n import _
-from rocm_doctor.files.excerpt import Excerpt
+from rocm_doctor.files.excerpt import Excerpt, indent_of
 from rocm_doctor.files.pages import python_lines, shell_lines
 from rocm_doctor.files.pages.clutter import has_buttons, is_numbered, prompt_width, without_clutter
 
@@ -68,7 +68,7 @@ def pasted_blocks(page: Excerpt) -> Iterator[Block]:
         found, length = _code_at(page, row, lead, block) if 0 < len(line) < LONGEST_LINE else (None, 1)
         if found:
             if comments:
-                found = found._replace(code=_joined(page.rows(row - comments, row).trimmed(_margin), found.code))
+                found = found._replace(code=_joined(page.rows(row - comments, row).trimmed(indent_of), found.code))
             if block and block.kind == found.kind and not (comments and found.kind == "shell"):
                 block = block._replace(code=_joined(block.code, found.code), damage=block.damage or found.damage)
             else:
@@ -88,10 +88,6 @@ def pasted_blocks(page: Excerpt) -> Iterator[Block]:
     yield from filter(None, [block])
 
 
-def _margin(line: str) -> int:
-    return len(line) - len(line.lstrip())
-
-
 def _last_sentence(text: str) -> str:
     return re.split(r"[。！；]|[.!] ", text.rstrip("。！.! "))[-1]
 
@@ -106,7 +102,7 @@ def _code_at(page: Excerpt, row: int, lead: str, before: Block | None) -> tuple[
     rest, ongoing = page.rows(row, row + python_lines.MOST_LINES), before.kind if before else ""
     line = rest.lines[0].strip()
     if line.startswith('File "'):  # A traceback quotes a line of code.
-        return None, 1 + bool(rest.lines[1:] and _margin(rest.lines[1]) > _margin(rest.lines[0]))
+        return None, 1 + bool(rest.lines[1:] and indent_of(rest.lines[1]) > indent_of(rest.lines[0]))
     if _INSTRUCTION.match(line) and (ongoing == "dockerfile" or re.fullmatch(r"FROM \S+[/:]\S+( (?i:as) \w+)?", line)):
         length = shell_lines.command_length(rest.lines)
         return Block("dockerfile", rest.rows(0, length).trimmed(lambda text: 0 if text else None), []), length
@@ -114,7 +110,7 @@ def _code_at(page: Excerpt, row: int, lead: str, before: Block | None) -> tuple[
         return Block("yaml", rest.rows(0, length), []), length
     if re.match(r"%(cd|env|set_env) ", line):
         return Block("python", rest.rows(0, 1).dedented(), []), 1
-    skip = prompt_width(rest.lines[0]) or _margin(rest.lines[0])
+    skip = prompt_width(rest.lines[0]) or indent_of(rest.lines[0])
     command = rest.lines[0][skip:]
     if spans := shell_lines.run_together(command, announced=lead.endswith((":", "："))):
         return Block("shell", _parts(rest, skip, spans), []), 1
@@ -147,7 +143,7 @@ def _python_at(rest: Excerpt, ongoing: bool) -> tuple[Block | None, int]:
             if is_evident and _is_python(each.text):
                 return Block("python", each.dedented(), []), len(each.lines)
     if spans := python_lines.run_together(line):
-        code = _parts(rest, _margin(rest.lines[0]), spans)
+        code = _parts(rest, indent_of(rest.lines[0]), spans)
         if _is_python(code.text):
             has_body = any(re.match(r"(for|if|with|while|def|class|try)\b", text) for text in code.lines[:-1])
             damage = _("the line breaks of this code were lost, so it is not known where its blocks end")

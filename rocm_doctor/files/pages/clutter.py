@@ -43,10 +43,6 @@ def without_clutter(page: Excerpt) -> Excerpt:
     return page
 
 
-def without_prompts(code: Excerpt) -> Excerpt:
-    return code.trimmed(prompt_width)
-
-
 def prompt_width(line: str) -> int:
     return prompt.end() if (prompt := _SHELL_PROMPT.match(line[:200])) else 0
 

@@ -7,6 +7,8 @@ import textwrap
 import warnings
 from itertools import pairwise
 
+from rocm_doctor.files.excerpt import indent_of
+
 MOST_LINES = 600  # Of one statement.
 DEEPEST = 30  # Of brackets.
 _START = re.compile(
@@ -34,19 +36,26 @@ def starts_python(line: str) -> bool:
     return bool(_START.match(line.lstrip()[:400]))
 
 
-def parsed(code: str) -> ast.Module | None:
-    """Parse code, taking each of IPython's ! and % lines for a `pass`."""
+def parse_python(code: str) -> ast.Module | SyntaxError:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of escapes such as "\.".
-            return ast.parse(re.sub(r"(?m)^( *)(!|%[a-z%])(.*\\\n)*.*", r"\1pass", textwrap.dedent(code)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+            warnings.simplefilter("ignore")  # Of escapes such as "\.", which are the tutorial's business.
+            return ast.parse(code)
+    except SyntaxError as error:
+        return error
+    except (ValueError, RecursionError, MemoryError) as error:
+        return SyntaxError(str(error))
+
+
+def parsed(code: str) -> ast.Module | None:
+    """Parse code, taking each of IPython's ! and % lines for a `pass`."""
+    tree = parse_python(re.sub(r"(?m)^( *)(!|%[a-z%])(.*\\\n)*.*", r"\1pass", textwrap.dedent(code)))
+    return tree if isinstance(tree, ast.Module) else None
 
 
 def statement_length(lines: list[str]) -> int:
     """Count the lines of the statement that the first one begins, with its brackets, strings and indented body."""
-    text, margin = "\n".join(lines) + "\n", _indent(lines[0])
+    text, margin = "\n".join(lines) + "\n", indent_of(lines[0])
     depth, at, row, is_decorator = 0, 0, 0, lines[0].lstrip().startswith("@")
     while depth < DEEPEST and (token := _TOKEN.search(text, at)):
         at = text.index("\n", token.start()) if token[0] == "#" else token.end()
@@ -54,14 +63,10 @@ def statement_length(lines: list[str]) -> int:
         row += token[0].count("\n")
         if token[0] == "\n" and depth <= 0 and lines[row - 1].strip():
             following = next((line for line in lines[row:] if line.strip()[:1] not in ("", "#")), "")
-            if not (is_decorator or _indent(following) > margin or _GOES_ON.match(following.lstrip())):
+            if not (is_decorator or indent_of(following) > margin or _GOES_ON.match(following.lstrip())):
                 return row
             is_decorator = is_decorator and following.lstrip().startswith("@")
     return 1
-
-
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
 
 
 def run_together(line: str) -> list[tuple[int, int]]:

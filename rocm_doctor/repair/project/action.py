@@ -27,7 +27,7 @@ from rocm_doctor.projects.packing import pack_family
 from rocm_doctor.projects.pins import WHEELS
 from rocm_doctor.repair.project.edit import ProjectEdit, family_of
 from rocm_doctor.repair.project.staged_copy import StagedCopy
-from rocm_doctor.repair.project.tools import CondaTool, ProjectTool, SyncChanges, tool_for
+from rocm_doctor.repair.project.tools import TOOLS, CondaTool, ProjectTool, SyncChanges
 from rocm_doctor.wheels.resolving.uv import OnProgress, Uv
 
 _LOGIN = re.compile(r"https?://(?!\$\{)[^/\s\"]+@")
@@ -167,7 +167,7 @@ def project_action(uv: Uv, case: Case, edit: ProjectEdit, cancel: threading.Even
     """Give the action that makes the edit. It is good until the block ends."""
     kind = _EditCondaFile if edit.owner.tool == "conda" else _EditAndLock
     with _login_for(edit.pins.index.url if edit.pins.index else "") as variables:
-        yield kind(edit, case, tool_for(edit.owner, uv.environment, variables, cancel), uv.progress)
+        yield kind(edit, case, TOOLS[edit.owner.tool](uv.environment, variables, cancel), uv.progress)
 
 
 @contextlib.contextmanager

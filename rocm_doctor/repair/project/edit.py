@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import tomlkit
-from packaging.utils import canonicalize_version
 
 from rocm_doctor.core.errors import InputError, cannot_read
 from rocm_doctor.core.i18n import _
@@ -16,7 +15,7 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.owner import Owner
 from rocm_doctor.core.machine.snapshot import Package
 from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, TorchIndex, in_family
-from rocm_doctor.core.redaction import HIDDEN
+from rocm_doctor.core.secrets.names import HIDDEN
 from rocm_doctor.core.versions import local_tag, name_of, numbers, parsed, satisfies, series
 from rocm_doctor.environment.distributions import Distribution
 from rocm_doctor.environment.environment import Environment
@@ -31,7 +30,7 @@ from rocm_doctor.projects.requirements import merge_requirements
 from rocm_doctor.projects.toml_edits import found_at
 from rocm_doctor.projects.uv_tables import torch_extra
 from rocm_doctor.rules.machine.project_rules import Loss, losses, may_be
-from rocm_doctor.wheels.choice.ranking import companion_requirement, index_url
+from rocm_doctor.wheels.choice.ranking import companion_requirement, installed_index
 from rocm_doctor.wheels.resolving.installed import closure
 from rocm_doctor.wheels.resolving.uv import Uv
 
@@ -190,10 +189,7 @@ def _torch_pins(uv: Uv, case: Case, owner: Owner, lost: list[Loss], known: Torch
     family, index, python = family_of(case), _index(uv, case, known), series(case.snapshot.python.version)
 
     def is_listed(name: str, version: str) -> bool:
-        wheels = uv.pages.wheels(index, name) if index else ()
-        return any(
-            canonicalize_version(w.version) == canonicalize_version(version) and w.runs_on(python) for w in wheels
-        )
+        return bool(index and uv.pages.wheel(index, name, version, python))
 
     unlisted = {name for name, found in family.items() if not is_listed(name, found.version)}
     if not index or not _can_be_written(index, owner) or any(_is_one_build(family[name]) for name in unlisted):
@@ -213,11 +209,8 @@ def _is_one_build(package: Package) -> bool:
 
 
 def _index(uv: Uv, case: Case, known: TorchIndex | None) -> TorchIndex | None:
-    url = index_url(case, case.build) if case.build else None
-    usual = known or (TorchIndex(url, case.build.channel.flat) if case.build and url else None)
-    return (
-        uv.pages.locate(uv.mirrors.torch_indexes(usual or TorchIndex(""))) if usual or uv.mirrors.torch_index else None
-    )
+    usual = known or installed_index(case) or (TorchIndex("") if uv.mirrors.torch_index else None)
+    return uv.pages.locate(uv.mirrors.torch_indexes(usual)) if usual else None
 
 
 def _can_be_written(index: TorchIndex, owner: Owner) -> bool:

@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.machine.owner import Owner
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import shell
 from rocm_doctor.environment.environment import Environment
@@ -154,10 +153,4 @@ def _document(output: str) -> dict[str, Any]:
         raise DoctorError(_("The answer to the dry run cannot be read: {error}").format(error=error)) from error
 
 
-_TOOLS = {"uv": UvTool, "poetry": PoetryTool, "pdm": PdmTool, "conda": CondaTool}
-
-
-def tool_for(
-    owner: Owner, environment: Environment, variables: Mapping[str, str], cancel: threading.Event | None
-) -> ProjectTool:
-    return _TOOLS[owner.tool](environment, variables, cancel)
+TOOLS = {"uv": UvTool, "poetry": PoetryTool, "pdm": PdmTool, "conda": CondaTool}

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.devices import OVERRIDE, override_target
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex
 from rocm_doctor.core.tables import Build, KnownIssue, Tables
 from rocm_doctor.core.versions import Numbers, dotted, numbers, requirement, satisfies, series
 from rocm_doctor.wheels.choice.driver_support import driver_supports, kernel_verdict
@@ -80,6 +81,18 @@ def companion_requirement(case: Case, name: str) -> tuple[str, str, bool] | None
     installed = [found.rpartition("-")[2] for found in case.packages if found.startswith("amd-torch-device-")]
     targets = in_use or sorted(build.targets.intersection(installed)) or ["all"]
     return (_pinned(name, version, build, targets), url, build.channel.flat) if url else None
+
+
+def absent_companions(case: Case) -> dict[str, str]:
+    """Give the requirement for each companion that the installed torch has a build of, and that is not installed."""
+    absent = (name for name in COMPANIONS if name not in case.packages)
+    return {name: found[0] for name in absent if (found := companion_requirement(case, name))}
+
+
+def installed_index(case: Case) -> TorchIndex | None:
+    """Return the index that has the installed torch, if the tables know it."""
+    build = case.build
+    return TorchIndex(url, build.channel.flat) if build and (url := index_url(case, build)) else None
 
 
 def working_override(case: Case) -> dict[str, str]:

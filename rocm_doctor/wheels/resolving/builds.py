@@ -11,10 +11,10 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import COMPANIONS, TorchIndex, in_family
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.versions import satisfies
+from rocm_doctor.environment.installers import without_login
 from rocm_doctor.wheels.choice.leftovers import kept_under, left_behind
 from rocm_doctor.wheels.choice.ranking import Candidate, is_version, ranked_builds
 from rocm_doctor.wheels.resolving.index_faults import IndexFault
-from rocm_doctor.wheels.resolving.mirrors import without_login
 from rocm_doctor.wheels.resolving.offers import Offer
 from rocm_doctor.wheels.resolving.resolver import NotOnIndex, Resolution, Wanted, resolve
 from rocm_doctor.wheels.resolving.uv import Uv

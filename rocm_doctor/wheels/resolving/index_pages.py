@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
-from packaging.utils import canonicalize_version, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from rocm_doctor.core.machine.torch_family import TRITONS, TorchIndex
+from rocm_doctor.core.versions import same_version
 from rocm_doctor.environment.installers import is_on, local_path, without_login
 from rocm_doctor.environment.network import Network
 from rocm_doctor.wheels.choice.listed_builds import ListedWheel
@@ -50,6 +51,11 @@ class IndexPages:
 
     def wheels(self, index: TorchIndex, name: str) -> list[ListedWheel]:
         return self._page(index, name).wheels.get(name, [])
+
+    def wheel(self, index: TorchIndex, name: str, version: str, python: str) -> ListedWheel | None:
+        return next(
+            (w for w in self.wheels(index, name) if same_version(w.version, version) and w.runs_on(python)), None
+        )
 
     def versions(self, index: TorchIndex, name: str) -> set[str]:
         return self._page(index, name).versions.get(name, set())
@@ -90,12 +96,10 @@ class IndexPages:
         return index
 
     def size(self, index: TorchIndex, name: str, version: str, python: str) -> int | None:
-        for wheel in self.wheels(index, name):
-            if canonicalize_version(wheel.version) == canonicalize_version(version) and wheel.runs_on(python):
-                if wheel.url not in self._sizes:
-                    self._sizes[wheel.url] = self._length(wheel.url, index)
-                return self._sizes[wheel.url]
-        return None
+        wheel = self.wheel(index, name, version, python)
+        if wheel and wheel.url not in self._sizes:
+            self._sizes[wheel.url] = self._length(wheel.url, index)
+        return self._sizes[wheel.url] if wheel else None
 
     def _request(self, method: str, url: str, index: TorchIndex) -> "Response":
         if is_on(self._variables.get("UV_OFFLINE")) and not local_path(url):

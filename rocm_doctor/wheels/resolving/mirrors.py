@@ -9,9 +9,8 @@ import msgspec
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.machine.torch_family import TorchIndex as TorchIndex
+from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.environment.installers import InstallerSettings, is_on, local_path
-from rocm_doctor.environment.installers import without_login as without_login
 
 # uv's other variables change what is resolved or how it is installed.
 _UV_VARIABLES_KEPT = re.compile(
@@ -42,10 +41,6 @@ class Mirrors(msgspec.Struct, frozen=True):
         if folder := local_path(url):
             return (TorchIndex(url, flat=any(folder.glob("*.whl"))),)
         return TorchIndex(url), TorchIndex(url, flat=True)
-
-
-def without_secrets(index: TorchIndex) -> TorchIndex:
-    return index.public
 
 
 def _as_url(location: str) -> str | None:

@@ -10,11 +10,11 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import TorchIndex
 from rocm_doctor.core.tables import Build
 from rocm_doctor.core.versions import series
+from rocm_doctor.environment.installers import without_login
 from rocm_doctor.wheels.choice.leftovers import left_behind
 from rocm_doctor.wheels.choice.listed_builds import PER_FAMILY, RADEON, home_of, listed_build, torch_versions
 from rocm_doctor.wheels.choice.ranking import is_version, ranked_builds
 from rocm_doctor.wheels.resolving.index_faults import IndexFault
-from rocm_doctor.wheels.resolving.mirrors import without_login
 from rocm_doctor.wheels.resolving.uv import Uv
 
 MOST_UNKNOWN = 20  # Of one index. A nightly one has thousands.

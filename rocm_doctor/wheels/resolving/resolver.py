@@ -11,10 +11,9 @@ from packaging.version import Version
 from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, in_family, is_runtime
+from rocm_doctor.core.machine.torch_family import COMPANIONS, TRITONS, TorchIndex, in_family, is_runtime
 from rocm_doctor.core.versions import dotted, name_of, satisfies
 from rocm_doctor.wheels.resolving.installed import Installed, closure
-from rocm_doctor.wheels.resolving.mirrors import TorchIndex
 from rocm_doctor.wheels.resolving.uv import Project, Unsolvable, Uv
 
 

@@ -23,13 +23,12 @@ from uv import find_uv_bin
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import Snapshot
-from rocm_doctor.core.machine.torch_family import in_family
+from rocm_doctor.core.machine.torch_family import TorchIndex, in_family
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import size
 from rocm_doctor.core.versions import applies, name_of, parsed, satisfies, series
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.installers import is_on
-from rocm_doctor.projects.toml_edits import index_names
 from rocm_doctor.projects.uv_tables import index_entry
 from rocm_doctor.system import process
 from rocm_doctor.system.rights import hand_over, is_root_visiting, make_folder
@@ -37,7 +36,7 @@ from rocm_doctor.system.trees import can_write_in, tree_size
 from rocm_doctor.wheels.resolving.cached_edits import doubtful_packages
 from rocm_doctor.wheels.resolving.index_faults import Fault, IndexFault
 from rocm_doctor.wheels.resolving.index_sources import NO_INDEX, Sources
-from rocm_doctor.wheels.resolving.mirrors import Mirrors, TorchIndex, uv_config, uv_variables
+from rocm_doctor.wheels.resolving.mirrors import Mirrors, uv_config, uv_variables
 
 OnProgress = Callable[[str], None]
 RESOLVE_SECONDS = 30 * 60
@@ -67,9 +66,11 @@ class Project:
     installed: Mapping[str, tuple[str, Sequence[str]]] = field(default_factory=dict)
 
     def pyproject(self) -> dict[str, Any]:
-        tool = {}
+        tool: dict[str, Any] = {}
         if index := self.torch_index:
-            tool = index_settings(TORCH_INDEX, index, self.from_torch_index, explicit=not self.torch_index_serves_all)
+            names, explicit = index.named(TORCH_INDEX), not self.torch_index_serves_all
+            tool["sources"] = {name: {"index": names[index.source_of(name)]} for name in self.from_torch_index}
+            tool["index"] = [index_entry(name, each, explicit=explicit) for each, name in names.items()]
         project = {"name": "rocm-doctor-plan", "version": "0", "dependencies": list(self.requirements)}
         return {"project": project, "tool": {"uv": tool}}
 
@@ -84,19 +85,6 @@ class Project:
             }
             for name, (version, requires) in self.installed.items()
         ]
-
-
-def index_settings(name: str, index: TorchIndex, packages: Iterable[str], *, explicit: bool) -> dict[str, Any]:
-    """Send these packages to this index, in the keys of [tool.uv]."""
-    names = index_names(index, name)
-    return {
-        "sources": {package: {"index": names[index.source_of(package)]} for package in packages},
-        "index": [index_entry(own, at, explicit=explicit) for at, own in names.items()],
-    }
-
-
-def _frozen(project: Project) -> list[str]:
-    return [constraint for constraint in project.constraints if " @ " in constraint]
 
 
 def uv_program() -> str:
@@ -252,10 +240,8 @@ class Uv:
                 self.sources.get_past(error, project.torch_index)
             except Unsolvable as error:
                 if not self._refreshed and self.sources.is_online:  # uv may have cached a portal's page.
-                    self._refreshed, command = (
-                        True,
-                        [*command[:2], "--refresh", *(w for w in command[2:] if w != "--refresh")],
-                    )
+                    self._refreshed = True
+                    command = [*command[:2], "--refresh", *(word for word in command[2:] if word != "--refresh")]
                     continue
                 if lack := self._lack_behind(str(error), project):
                     raise Lacking(lack) from error
@@ -264,7 +250,8 @@ class Uv:
     def _lack_behind(self, report: str, project: Project) -> str | None:
         """Name what the ordinary indexes lack, if that is why uv found no solution. Raise if one of them refuses."""
         absent = re.findall(r"(\S+) was not found in the package registry|there are no versions of ([\w.-]+)", report)
-        named = set(re.findall(r"[\w.-]+", report)) - {*project.from_torch_index, *map(name_of, _frozen(project))}
+        frozen = (name_of(constraint) for constraint in project.constraints if " @ " in constraint)
+        named = set(re.findall(r"[\w.-]+", report)) - {*project.from_torch_index, *frozen}
         wanted = [
             one
             for one in parsed([*project.requirements, *map("".join, absent)])
