@@ -25,10 +25,10 @@ environment() {
 }
 
 # The tests start the training stack hundreds of times. What they import of it is compiled once, and its million
-# objects are spared the garbage collector, which takes a quarter of each start. Only pytest's children are changed.
+# objects are spared the garbage collector, which takes a tenth of each start. Only pytest's children are changed.
 quicken() {
     if cmp -s "$1/installed-from" "$1/compiled-from"; then return; fi
-    echo 'import atexit, gc, os; "PYTEST_VERSION" in os.environ and (gc.set_threshold(200_000), atexit.register(gc.freeze))' \
+    echo 'import gc, os; "PYTEST_VERSION" in os.environ and gc.set_threshold(200_000)' \
         >"$(echo "$1"/lib/*/site-packages)/rare-collections.pth"
     PYTHONDONTWRITEBYTECODE='' "$1/bin/python" -c '
 import pip._internal.commands.install, pip._internal.resolution.resolvelib.resolver
