@@ -137,6 +137,7 @@ def test_random_changes_from_python_a_shell_and_native_code_leave_the_tree(home,
         assert result["output"] == alone.stdout
 
 
+@pytest.mark.sweep(quick=2)
 @pytest.mark.parametrize("machine", ["namespaces", "not-root", "landlock", "copy"])
 def test_caches_gain_entries_and_lose_nothing(tree, machine):
     hub, kernel = ".cache/huggingface/hub/models--a--b", f".triton/cache/{'A' * 52}"
@@ -280,6 +281,7 @@ def until(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.sweep(quick=2)
 @pytest.mark.parametrize(
     ("machine", "stop"),
     [("namespaces", signal.SIGINT), ("copy", signal.SIGTERM), ("namespaces", signal.SIGKILL), ("copy", signal.SIGKILL)],

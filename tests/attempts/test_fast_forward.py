@@ -75,6 +75,7 @@ def test_what_the_skipped_steps_would_meet_is_run_or_reported(python, tmp_path):
     assert reported == [line for _notes, lines in OMITTED.values() for line in lines]
 
 
+@pytest.mark.sweep(quick=2)
 @in_each_python
 def test_each_shape_of_loop_reaches_its_end(python, tmp_path):
     run = observed([python, Path(__file__).with_name("plain_loops.py"), *EXPECTED], tmp_path)

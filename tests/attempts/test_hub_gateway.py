@@ -112,6 +112,7 @@ hf.ModelCard("---\\nlicense: mit\\n---\\nprivate words").validate()
     assert [note.split()[0] for note in gateway.unmet] == ["POST", "POST", "DELETE", "POST", "PUT"]
 
 
+@pytest.mark.slow
 def test_a_data_set_is_streamed_and_loaded(hub, job):
     code = """
 import datasets

@@ -66,6 +66,7 @@ def test_lost_events_withhold_the_all_clear(mishap):
     assert json.loads(done.stdout)["unseen"]
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize(
     "broken",
     [

@@ -56,7 +56,7 @@ def plain_answers():
     return {log: ids(log) for logs in FIRST_CAUSES.values() for log in logs}
 
 
-@pytest.mark.sweep(quick=3)
+@pytest.mark.sweep(quick=2)
 @pytest.mark.parametrize("disguise", DISGUISES)
 def test_a_log_gives_the_same_answer_however_it_was_captured(disguise, plain_answers):
     changed = {log: found for log, plain in plain_answers.items() if (found := ids(DISGUISES[disguise](log))) != plain}

@@ -283,6 +283,7 @@ def test_h5_no_setting_of_pip_hides_it_and_no_second_triton_gets_in(environment,
     assert env.pip("install", "torch==2.16.0", "--target", tmp_path / "elsewhere").returncode == 0
 
 
+@pytest.mark.slow
 def test_h5_the_status_is_that_of_a_trial(environment):
     env = environment(*ROCM_TORCH, *GOOD_STACK).with_pip()
     assert "held in a trial: pip" in env.run("guard", "--yes").out
@@ -292,6 +293,7 @@ def test_h5_the_status_is_that_of_a_trial(environment):
     assert env.run("guard", "--yes", "--json").json["active"]
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize(
     ("wanted", "way"),
     [("timm", "torchvision==0.28.0+rocm7.2 --index-url"), ("triton", "--no-deps"), ("torch==2.16.0", "install DIR")],
@@ -469,6 +471,7 @@ def test_h9_every_command_and_every_python_has_the_variable(environment, monkeyp
     assert env.script(show, ROCM_DOCTOR_HOOK="off") == "10.3.0"
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize("damaged", [1, 2])
 def test_h10_a_damaged_journal_costs_only_its_own_change(environment, damaged):
     env = environment(*ROCM_TORCH, *OLD_STACK, "torchvision==0.28.0")
@@ -568,6 +571,7 @@ def test_the_constraints_of_the_working_folder_are_obeyed_and_named(environment,
     assert "Your constraints for pip or uv hold: transformers<5" in env.fix("--dry-run").err
 
 
+@pytest.mark.slow
 def test_a_plan_names_the_torch_that_it_installs_or_what_can_go_without_one(environment, world):
     env = environment(*CUDA_TORCH, *OLD_STACK)
     assert f"Install torch {ROCM} from {world.wheelhouse.as_uri()}" in " ".join(env.fix("--dry-run").out.split())

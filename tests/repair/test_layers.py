@@ -203,6 +203,7 @@ sys.meta_path.append(Finder)
 """
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize("how", ["egg-link", "pth", "finder"])
 def test_an_editable_fork_is_read_from_its_code_and_goes_out_of_use_only_with_consent(environment, tmp_path, how):
     env = environment(*ROCM_TORCH, *(pin for pin in GOOD_STACK if "transformers" not in pin))
@@ -359,6 +360,7 @@ def test_code_without_a_record_is_replaced_only_with_consent_and_nothing_else_mo
     assert env.run("undo", "--yes").status == 0 and tree(env.folder) == before
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize("own_hook", [False, True])
 def test_a_guard_on_conda_holds_in_a_venv_over_it_until_that_has_its_own_torch(image, tmp_path, monkeypatch, own_hook):
     base = image(*ROCM_TORCH, *GOOD_STACK)

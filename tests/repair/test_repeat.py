@@ -50,6 +50,7 @@ def test_a_repair_is_repeated_with_consent_once_and_undone(repaired, environment
     assert fresh.run("undo", "--yes").status == 0 and tree(fresh.folder) == before
 
 
+@pytest.mark.slow
 def test_from_a_wheel_folder_no_index_is_asked(repaired, vendors, environment, tmp_path, monkeypatch):
     file, wheels, fresh = tmp_path / "repair.json", tmp_path / "wheels", environment(*IMAGE)
     repaired.run("history", "--export", file, "--wheels", wheels)
@@ -62,6 +63,7 @@ def test_from_a_wheel_folder_no_index_is_asked(repaired, vendors, environment, t
     assert str(fresh.python) in (fresh.folder / "bin/transformers").read_text()
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize(
     ("pins", "image", "named"),
     [
@@ -80,6 +82,7 @@ def test_another_image_is_refused_with_what_differs(repaired, environment, tmp_p
     assert (run.status, tree(other.folder)) == (1, before) and named in run.err
 
 
+@pytest.mark.slow
 def test_an_sdk_goes_only_with_its_own_consent(vendors, environment, tmp_path):
     first, fresh = (environment(*IMAGE, "rocm-sdk-core==10.0.0") for _ in range(2))
     first.fix("torch-cuda-build", "--yes", "--torch-index", f"{vendors.url}/whl/rocm7.2")

@@ -62,6 +62,7 @@ def test_a_mirror_without_triton_is_blamed_for_triton(vendors, environment):
     assert run.status == 1 and "lists torch 2.13.0+rocm7.2, but" in run.err and "triton-rocm" in run.err
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize("form", ["", "/json"])
 def test_a_build_beyond_the_tables_is_offered_and_taken_only_when_asked_for(vendors, environment, form):
     words = (
@@ -103,6 +104,7 @@ def test_offline_asks_no_index(vendors, environment):
     assert FUTURE not in pin.out and not vendors.fetched
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize(
     ("index", "version", "vision"),
     [
@@ -145,6 +147,7 @@ def test_triton_tells_apart_the_torches_of_one_sdk(vendors, environment):
     assert env.versions()["torch"] == "2.14.0+rocm10.2.0"
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize("index", ["whl/rocm7.2", "whl-next"])
 def test_an_sdk_goes_or_goes_down_only_with_named_consent(vendors, environment, index):
     env = replaced_by_pip(vendors.image(environment(*GOOD_STACK), "nightly", f"torch[device-gfx942]=={NIGHTLY}"))
@@ -156,6 +159,7 @@ def test_an_sdk_goes_or_goes_down_only_with_named_consent(vendors, environment, 
     assert f"torch {env.versions()['torch']} from {vendors.url}/{index}" in withheld["summary"]
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize(("mishaps", "status"), [(["break"], 0), (["stall"], 0), (["break"] * 50, 1)])
 def test_a_download_that_breaks_is_retried_or_changes_nothing(vendors, environment, monkeypatch, mishaps, status):
     env = environment(*CUDA_TORCH, *GOOD_STACK)
@@ -182,6 +186,7 @@ def test_room_is_checked_against_the_size_that_the_index_states(vendors, environ
     assert env.versions()["torch"] == "2.13.0"
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize("private", ["http://ci:{token}@{host}/login", "http://{host}/{token}"])
 def test_credentials_reach_no_report_journal_or_export(vendors, environment, tmp_path, private):
     url = private.format(token=TOKEN, host=vendors.url.removeprefix("http://"))

@@ -53,6 +53,7 @@ async def test_a_whole_fix_and_its_undo(old):
     assert tree(old.folder) == before
 
 
+@pytest.mark.slow
 async def test_the_guard_is_turned_on_and_off(old):
     before = tree(old.folder)
     async with repairing(old) as user:
@@ -150,6 +151,7 @@ async def test_quitting_during_a_fix_rolls_it_back(old, monkeypatch):
         assert tree(old.folder) == before
 
 
+@pytest.mark.slow
 async def test_pin_exports_and_installs(old, tmp_path):
     async with repairing(old) as user:
         await user.press("4", "o", "e")
@@ -162,6 +164,7 @@ async def test_pin_exports_and_installs(old, tmp_path):
         assert not user.app.diagnosis.report.errors
 
 
+@pytest.mark.slow
 async def test_a_wrong_interpreter_is_explained_and_another_can_be_chosen(old):
     async with using({"python": "/no/such", "static": True}) as user:
         assert "There is no interpreter at /no/such" in user.screen
@@ -189,6 +192,7 @@ async def test_layers_fill_in_while_the_live_probes_run(monkeypatch):
         assert "tested on the GPU in bf16, fp16, fp32" in user.screen
 
 
+@pytest.mark.slow
 async def test_a_snapshot_can_be_filtered_copied_and_exported_but_not_changed(tmp_path):
     (tmp_path / "s.json").write_text(to_json(CLOUD_IMAGE))
     async with using({"snapshot_file": tmp_path / "s.json"}) as user:
@@ -227,6 +231,7 @@ async def test_foreign_text_stays_text(monkeypatch):
         assert "\x1b" not in user.screen
 
 
+@pytest.mark.slow
 async def test_the_mouse_the_palette_and_the_theme(monkeypatch):
     stage(monkeypatch, threading.Event())
     async with using() as user:
@@ -243,6 +248,7 @@ async def test_the_mouse_the_palette_and_the_theme(monkeypatch):
         await user.until(lambda: not user.app.current_theme.dark)
 
 
+@pytest.mark.slow
 async def test_h_does_the_whole_job_on_the_rows_that_were_given(old, monkeypatch, tmp_path):
     runs = []
 
@@ -267,6 +273,7 @@ async def test_h_does_the_whole_job_on_the_rows_that_were_given(old, monkeypatch
     assert old.versions()["transformers"] == "5.20.0"
 
 
+@pytest.mark.slow
 async def test_j_rehearses_a_command_in_the_examined_environment(old):
     async with repairing(old) as user:
         await user.press("3", "j")
@@ -277,6 +284,7 @@ async def test_j_rehearses_a_command_in_the_examined_environment(old):
         )
 
 
+@pytest.mark.slow
 async def test_quitting_does_not_wait_for_the_check_after_a_fix(old, tmp_path):
     """Once transformers is replaced, importing torch takes ten minutes."""
     began = f"open({str(tmp_path / 'began')!r}, 'w')"

@@ -72,6 +72,7 @@ def test_it_never_falls_back_to_the_ordinary_index(world):
     assert "transformers<5" in pin(world, "--with", "vllm").err
 
 
+@pytest.mark.sweep(quick=1)
 @pytest.mark.parametrize(("online", "index"), [(True, "rocm"), (False, "wheelhouse")])
 def test_requirements_install_with_pip(world, environment, tmp_path, online, index):
     env, file = environment(), export(world, tmp_path / "requirements.txt", online, index=getattr(world, index))

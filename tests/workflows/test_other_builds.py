@@ -73,6 +73,7 @@ def test_yes_alone_neither_looks_nor_switches(env, search, options, yes, tried):
     assert (len(result.builds), result.passed, tree(env.folder)) == (tried, False, before)
 
 
+@pytest.mark.slow
 def test_a_trial_that_is_skipped_is_no_pass(search):
     result = search(lambda *_: "skipped", Dialogue(Consent(yes=True)), switch=True)
     assert not result.switched_to and len(result.builds) == 3
