@@ -72,7 +72,7 @@ def isolated(monkeypatch, state_folders):
 
 @pytest.fixture
 def one_trial(monkeypatch):
-    """`heal` makes only its first kernel trial. A stand-in torch fails them all, and each failure starts a search."""
+    """`heal` makes only its first kernel trial, and seeks no cure: a stand-in torch fails them all, under each."""
     from rocm_doctor.kernel_trials.plan import plan_kernels
 
     def plan(*given, **named):
@@ -80,6 +80,7 @@ def one_trial(monkeypatch):
         return replace(whole, requests=whole.requests[:1])
 
     monkeypatch.setattr("rocm_doctor.workflows.kernels.plan_kernels", plan)
+    monkeypatch.setattr("rocm_doctor.kernel_trials.candidates.table", dict)
 
 
 @pytest.fixture(scope="session")
