@@ -79,12 +79,13 @@ def _order(job: Job, variant: Variant, instruments: Instruments, scratch: Path) 
     env: dict[str, str | None] = {**os.environ, "PATH": search_path(job.python), "PYTHONUNBUFFERED": "1"}
     if instruments.withholding:
         env |= {**_NO_TRACKERS, "MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db"}
+    edits = {os.path.join(job.folder, path): content for path, content in variant.edits.items()}
     return Order(
-        command=job_command(job.words, job.python, scratch),
+        command=job_command(job.words, job.python, scratch, edits),
         env={name: value for name, value in (env | variant.variables).items() if value is not None},
         folder=os.path.realpath(job.folder),
         shared=str(scratch),
-        edits={os.path.join(job.folder, path): content for path, content in variant.edits.items()},
+        edits=edits,
     )
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rocm_doctor.core.errors import InputError, cannot_read
@@ -42,9 +42,10 @@ def check_startable(words: Sequence[str], python: str | None) -> None:
         raise InputError(_("Python cannot be observed under {flag}. Leave that out.").format(flag=rest[0]))
 
 
-def job_command(words: Sequence[str], python: str | None, scratch: Path) -> list[str]:
+def job_command(words: Sequence[str], python: str | None, scratch: Path, edits: Mapping[str, bytes] = {}) -> list[str]:
     if words[0].lower().endswith(".ipynb"):
-        return _notebook_command(words[0], _interpreter(python), scratch)
+        edited = {os.path.realpath(path): content for path, content in edits.items()}.get(os.path.realpath(words[0]))
+        return _notebook_command(words[0], edited, _interpreter(python), scratch)
     return [_interpreter(python), *words] if _is_script(words[0]) else list(words)
 
 
@@ -57,12 +58,12 @@ def _interpreter(given: str | None) -> str:
     return find_target(Host(os.environ), given)[0]
 
 
-def _notebook_command(name: str, python: str, scratch: Path) -> list[str]:
+def _notebook_command(name: str, edited: bytes | None, python: str, scratch: Path) -> list[str]:
     from rocm_doctor.attempts.lent_ipython import lend_ipython
 
     try:
         with open(name, "rb") as file:
-            cells = read_cells(file.read(MOST_NOTEBOOK_BYTES + 1), name)
+            cells = read_cells(edited or file.read(MOST_NOTEBOOK_BYTES + 1), name)
     except OSError as error:
         raise cannot_read(name, error) from error
     code = {number: cell.text for number, cell in enumerate(cells, 1) if cell.cell_type == "code"}

@@ -10,6 +10,8 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -249,11 +251,57 @@ def locked(environment: Environment) -> Iterator[Store]:
         yield Store.of(environment)
 
 
+@dataclass
+class OneChange:
+    """Several changes to one environment under one number. The lock is taken when the first of them is opened."""
+
+    command: str
+    change: Transaction | None = None
+    held: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    @contextlib.contextmanager
+    def part(self, environment: Environment, cancel: threading.Event | None) -> Iterator[Transaction]:
+        """Open a part. If it fails, the earlier ones stay for as long as the whole does."""
+        if not self.change:
+            store = self.held.enter_context(locked(environment))
+            self.change = self.held.enter_context(transaction_in(store, self.command, cancel))
+        assert self.change.environment.prefix == environment.prefix
+        journal = self.change.journal
+        mark, noted = journal.started, (journal.fixes[:], journal.changes[:], journal.variables.copy())
+        try:
+            with naming_failures(environment.prefix):
+                yield self.change
+        except DoctorError:
+            if journal.steps:
+                self.change.revert(mark)
+            journal.fixes, journal.changes, journal.variables = noted
+            raise
+        journal.fixes, journal.variables = list(dict.fromkeys(noted[0] + journal.fixes)), noted[2] | journal.variables
+
+
+_whole: ContextVar[OneChange | None] = ContextVar("whole", default=None)
+
+
+@contextlib.contextmanager
+def as_one_change(command: str) -> Iterator[OneChange]:
+    """Join the changes that are opened in the block: one `undo` takes all back, and so does an exception."""
+    token = _whole.set(whole := OneChange(command))
+    with whole.held:
+        try:
+            yield whole
+        finally:
+            _whole.reset(token)
+
+
 @contextlib.contextmanager
 def transaction(environment: Environment, command: str, cancel: threading.Event | None = None) -> Iterator[Transaction]:
     """Open a change, which is committed when the block ends, and rolled back when anything is raised in it."""
-    with locked(environment) as store, transaction_in(store, command, cancel) as current:
-        yield current
+    if whole := _whole.get():
+        with whole.part(environment, cancel) as current:
+            yield current
+    else:
+        with locked(environment) as store, transaction_in(store, command, cancel) as current:
+            yield current
 
 
 @contextlib.contextmanager

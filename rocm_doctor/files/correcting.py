@@ -42,9 +42,10 @@ def correct(
     *,
     here: bool,
     mirrors: GivenMirrors | None = None,
+    files: SavedFiles | None = None,
 ) -> Correction:
     """Correct the files, in rounds. A correction that breaks a file, or changes another setting, is withdrawn."""
-    files, made, withdrawn = SavedFiles(), list[Finding](), set[Finding]()
+    files, made, withdrawn = files or SavedFiles(), list[Finding](), set[Finding]()
     job = read_job(paths, case.tables, files, here=here)
     job.mirrors = mirrors or job.mirrors
     before, findings = dict(files.texts), judge_job(job, case, ignore)[0]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rocm_doctor.core import search
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.devices import OVERRIDE
 from rocm_doctor.core.machine.snapshot import Cure, Trial
@@ -117,23 +118,31 @@ class Search:
 
     def _cure(self, probe: Sequence[TrialRequest]) -> bool:
         lead = probe[-1]
-        for cure in self._candidates(lead):
-            if (lead.id, cure.setting) in self.useless:
-                continue
+
+        def propose() -> list[Cure]:
+            return [cure for cure in self._candidates(lead) if (lead.id, cure.setting) not in self.useless]
+
+        def try_out(cure: Cure) -> None:
             self.progress(_("{trial}: trying {setting}…").format(trial=lead.id, setting=cure.setting))
             if any(trial.failed for trial in self._run(probe, cure, stop=True)):
                 self.useless.add((lead.id, cure.setting))
-                continue
+                raise search.Rejected
+
+        def confirm(cure: Cure, _tried: None) -> dict[str, Trial]:
             # A variable may change anything. A patch reaches one kind of operation.
-            reached = [request for request in self.requests if cure.new or request.kind == lead.kind]
-            if (after := self._harmless(cure, reached)) and after[lead.id].result == "ok":
-                names = [name for name in after if self.trials[name].failed and after[name].result == "ok"]
-                before = tuple(self.trials[name] for name in names)
-                cure = replace(cure, kinds=tuple(dict.fromkeys(trial.kind for trial in before)))
-                self.cured.append(Cured(cure, before, tuple(after[name] for name in names)))
-                self.trials |= after
-                return True
-        return False
+            after = self._harmless(cure, [r for r in self.requests if cure.new or r.kind == lead.kind])
+            if not after or after[lead.id].result != "ok":
+                raise search.Rejected
+            return after
+
+        return search.Search(propose, try_out, confirm, self._keep).keep_one()
+
+    def _keep(self, cure: Cure, after: dict[str, Trial]) -> None:
+        names = [name for name in after if self.trials[name].failed and after[name].result == "ok"]
+        before = tuple(self.trials[name] for name in names)
+        cure = replace(cure, kinds=tuple(dict.fromkeys(trial.kind for trial in before)))
+        self.cured.append(Cured(cure, before, tuple(after[name] for name in names)))
+        self.trials |= after
 
     def _harmless(self, cure: Cure, reached: Sequence[TrialRequest]) -> dict[str, Trial] | None:
         """The trials under it, on other numbers. None if it spoils one that passed."""
