@@ -30,7 +30,7 @@ def fatal_fault(seen: JobRecord) -> Failure | None:
     """Find NaN, or ranks that have diverged, in any training of the job. Even a passing NaN counts."""
     for stage in seen.stages:
         for kind, rule in _FATAL.items():
-            for finding in findings_of([dataclasses.replace(rule, after=())], stage):
+            for finding in findings_of([msgspec.structs.replace(rule, after=())], stage):
                 if finding.id == rule.id:
                     return Failure(kind, finding.message)
     return None
