@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rocm_doctor.cli import options, output
-from rocm_doctor.cli.terminal import terminal
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell
@@ -25,17 +24,22 @@ if TYPE_CHECKING:
 @options.python_option
 @options.from_option
 @options.tables_option
+@options.verbose_option
 @options.json_option
-def explain(subject: str | None, log_only: bool, trials: bool, report: bool, as_json: bool, **asked: Any) -> int:
+def explain(
+    subject: str | None, log_only: bool, trials: bool, report: bool, verbose: bool, as_json: bool, **asked: Any
+) -> int:
     """Name the cause of an error log, or print the page of a finding id.
 
     Reads tracebacks, pip and uv output, dmesg, rocminfo, collect_env and the outputs of a notebook.
     """
     from msgspec.structs import replace
 
+    from rocm_doctor.display.brief.explanation import brief_explanation_lines
+    from rocm_doctor.display.brief.layout import COLUMNS, ROWS
     from rocm_doctor.logs.log_input import open_log, scan_stream
     from rocm_doctor.logs.text import explanation_lines
-    from rocm_doctor.workflows.explain import explain_here, kernel_log_around
+    from rocm_doctor.workflows.explain import explain_here
 
     if log_only and any(asked.values()):
         raise InputError(
@@ -56,9 +60,17 @@ def explain(subject: str | None, log_only: bool, trials: bool, report: bool, as_
         diagnosis = None if log_only else _examine(asked)
         scan = scan_stream(stream, file or "-")
         written = os.fstat(stream.fileno()).st_mtime if file else None
+    rows = ROWS - 1  # For the last remark.
     here = diagnosis if not asked["snapshot_file"] else None
-    dialogue = terminal({}, aside=report) if here else None
-    explanation = explain_here(scan, diagnosis, kernel_log_around(written) if here else "", dialogue, trials=trials)
+    if here:
+        from rocm_doctor.cli.brief_view import briefly
+        from rocm_doctor.workflows.explain import kernel_log_around
+
+        with briefly({"verbose": verbose}, aside=report) as view:
+            explanation = explain_here(scan, here, kernel_log_around(written), view.dialogue, trials=trials)
+        rows -= view.rows_left_behind
+    else:
+        explanation = explain_here(scan, diagnosis, "", None)
     if explanation.unmatched and file and os.path.isfile(file):
         again = ("explain", "--report", file, *["--log-only"] * log_only)
         again += ("--from", str(asked["snapshot_file"])) if asked["snapshot_file"] else ()
@@ -73,7 +85,10 @@ def explain(subject: str | None, log_only: bool, trials: bool, report: bool, as_
 
         output.write(help_request(scan, explanation, diagnosis))
     else:
-        output.show(explanation_lines(explanation))
+        if verbose:
+            output.show(explanation_lines(explanation))
+        else:
+            output.show(brief_explanation_lines(explanation, rows), columns=COLUMNS)
         if explanation.unmatched and not explanation.next_command:
             output.say(_("For a report that is ready to post, give it the log again with --report."), "dim")
     return int(bool(explanation.unexplained) or any(cause.severity == "error" for cause in explanation.causes))

@@ -5,7 +5,7 @@ import click
 
 from rocm_doctor.cli import options
 from rocm_doctor.cli.smoke_command import smoke_options
-from rocm_doctor.cli.terminal import deliver, terminal
+from rocm_doctor.cli.terminal import deliver
 from rocm_doctor.workflows.option_values import gathered
 
 
@@ -28,6 +28,7 @@ from rocm_doctor.workflows.option_values import gathered
 @options.static_option
 @options.tables_option
 @smoke_options
+@options.verbose_option
 @options.json_option
 def heal(files: tuple[Path, ...], as_json: bool, **given: Any) -> int:
     """Do the whole job: check, fix, check again, try the kernels, and prove it with a smoke run.
@@ -36,14 +37,18 @@ def heal(files: tuple[Path, ...], as_json: bool, **given: Any) -> int:
 
     With FILES, or a folder, the packages and the model are those of that job.
     """
+    from rocm_doctor.cli.brief_view import briefly
+    from rocm_doctor.display.brief.heal import heal_summary
     from rocm_doctor.machine.diagnosis import Request
     from rocm_doctor.smoke_run.plan import SmokeOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
     from rocm_doctor.workflows import heal as workflow
 
     request, mirrors = gathered(Request, given), gathered(Mirrors, given)
-    result = workflow.heal(
-        request, gathered(SmokeOptions, given), mirrors, terminal(given), files, given["repair_file"]
-    )
+    with briefly(given, "heal", heals=True) as view:
+        result = workflow.heal(
+            request, gathered(SmokeOptions, given), mirrors, view.dialogue, files, given["repair_file"]
+        )
+    view.finish(heal_summary(result))
     deliver(result, as_json)
     return int(not result.passed)

@@ -13,10 +13,10 @@ from rocm_doctor.cli import output
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.findings import Finding, Fix
 from rocm_doctor.core.i18n import _
+from rocm_doctor.display.brief.explanation import brief_explanation_lines
 from rocm_doctor.environment.startup import Startup, read_startup
 from rocm_doctor.logs.causes import Explanation, explain_scan
 from rocm_doctor.logs.scanner import Scan, scan_text
-from rocm_doctor.logs.text import explanation_lines
 from rocm_doctor.reports.lines import Line, finding_lines, paragraph
 from rocm_doctor.rules.pages import pages
 from rocm_doctor.system.notebook_kernel import extension_kernel
@@ -115,4 +115,4 @@ def _explained(scan: Scan) -> Iterator[Line]:
         explanation = explain_scan(scan, examine_if_possible(None), kernel_log=kernel_log_around())
         yield Line("rocm-doctor:", "strong")
         causes = tuple(replace(cause, line_number=None) for cause in explanation.faults)
-        yield from explanation_lines(replace(explanation, causes=causes))
+        yield from brief_explanation_lines(replace(explanation, causes=causes))

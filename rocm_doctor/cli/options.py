@@ -96,6 +96,7 @@ model_option = click.option("--model", metavar="ID|DIR", help="The model to trai
 ignore_option = click.option(
     "--ignore", metavar="ID", multiple=True, callback=known_ids, help="Leave this finding out. May be repeated."
 )
+verbose_option = click.option("--verbose", "-v", is_flag=True, help="Print everything, in place of a summary.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without asking.")
 allow_system_option = click.option("--allow-system", is_flag=True, help="Allow changes to a system interpreter.")
 index_url_option = click.option("--index-url", metavar="URL", help="A PyPI mirror. Default: the one pip is set to use.")

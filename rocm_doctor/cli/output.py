@@ -51,8 +51,8 @@ def say(text: str = "", tone: Tone | None = None, *, err: bool = False) -> None:
     _print(spelt(Line(text, tone)), tone, err)
 
 
-def show(lines: Iterable[Line], *, err: bool = False) -> None:
-    width = min(shutil.get_terminal_size((100, 24)).columns, 110) - 1
+def show(lines: Iterable[Line], *, err: bool = False, columns: int = 110) -> None:
+    width = min(shutil.get_terminal_size((100, 24)).columns, columns) - 1
     for line in lines:
         text = spelt(line)
         _print("\n".join(wrapped(text, width)) if line.wraps else text, line.tone, err)

@@ -1,4 +1,4 @@
-"""A smoke run's progress on standard error: a line for each phase, and on a terminal a bar."""
+"""Progress on standard error: one line that is redrawn and goes, or with --verbose a line for each phase."""
 
 import os
 import sys
@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING
 from rocm_doctor.cli import output
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import size
-from rocm_doctor.reports.lines import pad
+from rocm_doctor.display.brief.layout import COLUMNS, clipped
+from rocm_doctor.reports.commands import spelt
+from rocm_doctor.reports.lines import Line, pad
 from rocm_doctor.smoke_run.outputs.text import sparkline
 from rocm_doctor.smoke_run.progress import PHASES, SmokeProgress
 from rocm_doctor.system.notebook_kernel import in_a_cell
+from rocm_doctor.workflows.dialogue import Progress as Message
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 BAR_WIDTH, CELL_WIDTH = 12, 70
 LOG_SECONDS = 10.0  # Between lines, where nothing can be redrawn.
+SPARSE_SECONDS = (0, 30, 240)  # When a brief command writes its few lines there.
 
 
 def status(event: SmokeProgress) -> str:
@@ -36,18 +40,73 @@ def status(event: SmokeProgress) -> str:
 
 def _new_bar() -> "Progress":
     from rich.console import Console
-    from rich.progress import BarColumn, Progress
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.table import Column
 
-    columns = (" ", BarColumn(BAR_WIDTH), "{task.description}")
-    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, redirect_stderr=False)
+    text = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
+    columns = (BarColumn(BAR_WIDTH), TimeElapsedColumn(), text)
+    bar = Progress(
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        expand=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
     bar.add_task("", total=None)
     bar.start()
     return bar
 
 
+def _can_redraw() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _heading(event: SmokeProgress) -> str:
+    detail = f" · {event.detail}" if event.detail and event.phase in ("download", "data", "import") else ""
+    return f"{event.recipe}: {_(PHASES[event.phase])}{detail}"
+
+
+class StatusLine:
+    """What is being done just now. It leaves nothing on a terminal or in a cell, and a few lines in a log."""
+
+    def __init__(self) -> None:
+        self.stage, self.began, self.rows_left_behind, self.in_cell = "", time.monotonic(), 0, False
+        self.bar: Progress | None = None
+
+    def show(self, event: Message | SmokeProgress) -> None:
+        if isinstance(event, Message):
+            text, done, total = event.message.strip(), 0, None
+        else:  # The figures come first, since the end may be cut.
+            figures = status(event)
+            text = f"{_(PHASES[event.phase])}  {figures}" if figures else _heading(event)
+            done, total = event.done, event.total
+        text = spelt(clipped(Line(" · ".join(filter(None, (self.stage, " ".join(text.splitlines())))))))
+        if not _can_redraw():
+            if any(time.monotonic() - self.began >= due for due in SPARSE_SECONDS[self.rows_left_behind :]):
+                output.say(text, "dim", err=True)
+                self.rows_left_behind += 1
+        elif in_a_cell():
+            output.write(f"\r{pad(text, COLUMNS)}", err=True)
+            self.in_cell = True
+        else:
+            self.bar = self.bar or _new_bar()
+            self.bar.tasks[0].total = total  # `update` cannot take a total away.
+            self.bar.tasks[0].finished_time = None
+            self.bar.update(self.bar.task_ids[0], description=text, completed=done)
+
+    def finish(self) -> None:
+        if self.bar:
+            self.bar.stop()
+        elif self.in_cell:
+            output.write(f"\r{' ' * COLUMNS}\r", err=True)
+        self.bar, self.in_cell = None, False
+
+
 class ProgressBar:
     def __init__(self) -> None:
-        self.redraws = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.redraws = _can_redraw()
         self.heading, self.logged_at = "", 0.0
         self.bar: Progress | None = None
 
@@ -64,8 +123,7 @@ class ProgressBar:
         self.heading, self.logged_at, self.bar = heading, time.monotonic(), None
 
     def show(self, event: SmokeProgress) -> None:
-        detail = f" · {event.detail}" if event.detail and event.phase in ("download", "data", "import") else ""
-        if (heading := f"{event.recipe}: {_(PHASES[event.phase])}{detail}") != self.heading:
+        if (heading := _heading(event)) != self.heading:
             self._begin(heading)
         elif self.redraws and in_a_cell():  # A notebook knows no escape that erases, and rich needs one.
             output.write(f"\r  {pad(status(event), CELL_WIDTH)}", err=True)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from rocm_doctor.cli import options
-from rocm_doctor.cli.terminal import deliver, terminal
+from rocm_doctor.cli.terminal import deliver
 from rocm_doctor.workflows.option_values import gathered
 
 _POSITIVE = click.IntRange(min=1)
@@ -26,6 +26,7 @@ _POSITIVE = click.IntRange(min=1)
 @options.apply_option
 @options.yes_option
 @options.allow_system_option
+@options.verbose_option
 @options.json_option
 @options.job_argument
 def rehearse(as_json: bool, command: tuple[str, ...], **given: Any) -> int:
@@ -34,8 +35,13 @@ def rehearse(as_json: bool, command: tuple[str, ...], **given: Any) -> int:
     COMMAND is what you would type, or a notebook. What it writes is thrown away, and it cannot send data out.
     A machine that cannot ensure this says so first, and asks.
     """
+    from rocm_doctor.cli.brief_view import briefly
+    from rocm_doctor.display.brief.rehearsal import rehearsal_summary
+    from rocm_doctor.rehearsal.result import RehearsalResult
     from rocm_doctor.workflows import rehearse as workflow
 
-    result = workflow.rehearse(command, gathered(workflow.RehearsalOptions, given), terminal(given))
+    with briefly(given, "rehearse", results=(RehearsalResult,)) as view:
+        result = workflow.rehearse(command, gathered(workflow.RehearsalOptions, given), view.dialogue)
+    view.finish(rehearsal_summary(result))
     deliver(result, as_json)
     return int(not result.passed)

@@ -44,11 +44,11 @@ def _tell(result: "RunResult") -> None:
     if result.error:
         output.say(f"rocm-doctor: {result.error}", err=True)
     if result.explanation:
+        from rocm_doctor.display.brief.explanation import brief_explanation_lines
         from rocm_doctor.logs.silent_exits import ending_text
-        from rocm_doctor.logs.text import explanation_lines
 
         output.say(f"\nrocm-doctor: {ending_text(result.returncode)}\n", "strong", err=True)
-        output.show(explanation_lines(result.explanation), err=True)
+        output.show(brief_explanation_lines(result.explanation), err=True)
     if result.report:
         output.say(_("A redacted report, ready to post: {path}").format(path=result.report), err=True)
 

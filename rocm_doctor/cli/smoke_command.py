@@ -78,9 +78,12 @@ def _list_recipes(as_json: bool) -> None:
 @click.option("--prune", is_flag=True, help="Delete all runs but the newest and the last that passed.")
 @options.yes_option
 @options.tables_option
+@options.verbose_option
 @options.json_option
 def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given: Any) -> int:
     """Fine-tune for a few minutes, and judge whether it really trained."""
+    from rocm_doctor.cli.brief_view import briefly
+    from rocm_doctor.display.brief.smoke import smoke_summary
     from rocm_doctor.machine.diagnosis import Request
     from rocm_doctor.smoke_run.plan import SmokeOptions
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
@@ -89,18 +92,20 @@ def smoke(saved: Path | None, listing: bool, prune: bool, as_json: bool, **given
     if listing:
         _list_recipes(as_json)
         return 0
-    request, chosen, dialogue = gathered(Request, given), gathered(SmokeOptions, given), terminal(given)
+    request, chosen = gathered(Request, given), gathered(SmokeOptions, given)
     if prune:
-        deliver(pruned := workflow.prune(dialogue), as_json)
+        deliver(pruned := workflow.prune(terminal(given)), as_json)
         return int(bool(pruned.go_ahead))
     if saved and chosen != SmokeOptions(budget=chosen.budget, device=chosen.device, source=chosen.source):
         raise click.UsageError(
             _("--evaluate uses the saved run's own settings. Only --budget, --device and --source can change.")
         )
-    if saved:
-        result = workflow.evaluate(request, saved, chosen, dialogue)
-    else:
-        result = workflow.smoke(request, chosen, Mirrors(), dialogue)
-    dialogue.report(result)
+    with briefly(given) as view:
+        if saved:
+            result = workflow.evaluate(request, saved, chosen, view.dialogue)
+        else:
+            result = workflow.smoke(request, chosen, Mirrors(), view.dialogue)
+        view.dialogue.report(result)
+    view.finish(smoke_summary(result))
     deliver(result, as_json)
     return 0 if result.passed else 1

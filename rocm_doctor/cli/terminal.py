@@ -52,9 +52,9 @@ def terminal(given: Mapping[str, Any], *, aside: bool = False) -> "Dialogue":
 
 
 def _show(values: Iterable[object], *, err: bool) -> None:
-    from rocm_doctor.display.events import lines_of
+    from rocm_doctor.display.common_events import reported_lines
 
-    output.show(lines_of(values), err=err)
+    output.show(reported_lines(values), err=err)
 
 
 def for_python(given: Mapping[str, Any], *words: str) -> str:

@@ -1,12 +1,15 @@
 """The corrections of files, and what they leave, as plain lines."""
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from rocm_doctor.core.i18n import _
-from rocm_doctor.files.correcting import Correction, diff_of
 from rocm_doctor.machine.outputs.next_steps import lock_of
 from rocm_doctor.reports.lines import Line, Tone, finding_lines, paragraph
 from rocm_doctor.workflows.events import LeftInFiles
+
+if TYPE_CHECKING:
+    from rocm_doctor.files.correcting import Correction
 
 _TONES: dict[str, Tone] = {"+": "ok", "-": "error", "@": "dim"}
 
@@ -15,7 +18,9 @@ def diff_lines(diff: Iterable[str]) -> Iterator[Line]:
     return (Line(text, _TONES.get(text[:1])) for text in diff)
 
 
-def correction_lines(correction: Correction) -> Iterator[Line]:
+def correction_lines(correction: "Correction") -> Iterator[Line]:
+    from rocm_doctor.files.correcting import diff_of  # It brings every reader of files, which `undo` never needs.
+
     for finding in correction.made:
         advice = finding.fix.summary if finding.fix and finding.id == "gpu-oom" else ""
         yield from paragraph(f"- {finding.id}: {finding.message} {advice}")

@@ -1,6 +1,6 @@
 """A rehearsal's result as a plain report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from rocm_doctor.attempts.containment.sandbox import Containment
@@ -21,7 +21,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= SPAN_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 
-def _example_lines(result: RehearsalResult) -> Iterator[Line]:
+def example_lines(result: RehearsalResult) -> Iterator[Line]:
     if result.example:
         spans = [f"⟦{_shortened(span.text)}⟧" if span.trained else _shortened(span.text) for span in result.example]
         shown = spans if len(spans) <= MOST_SPANS else [*spans[: MOST_SPANS - 2], " … ", *spans[-2:]]
@@ -54,7 +54,7 @@ def _best_saving(whole: Forecast) -> str | None:
     return _(advice).format(share=share)
 
 
-def _forecast_facts(whole: Forecast) -> Iterator[str]:
+def forecast_facts(whole: Forecast) -> Iterator[str]:
     if whole.steps and whole.seconds:
         yield _("{steps:,} steps in about {time}").format(steps=whole.steps, time=_duration(whole.seconds))
     elif whole.step:
@@ -75,7 +75,7 @@ def _forecast_facts(whole: Forecast) -> Iterator[str]:
         yield saving
 
 
-def _seen_facts(result: RehearsalResult) -> Iterator[str]:
+def seen_facts(result: RehearsalResult) -> Iterator[str]:
     if result.steps:
         seen = _("{steps} steps of {model} on {device}. Processes: {ranks}.")
         yield seen.format(steps=result.steps, model=result.model, device=result.device, ranks=result.ranks)
@@ -85,28 +85,42 @@ def _seen_facts(result: RehearsalResult) -> Iterator[str]:
             yield _("The job was then run uncut, to see how it really ends.")
         if result.rows_searched and result.rows_searched == result.rows:
             yield _("The longest of the {rows:,} rows was among them.").format(rows=result.rows)
-        elif result.rows_searched:
-            longest = _("The longest of {searched:,} rows was trained on. The data has {rows:,}.")
-            yield longest.format(searched=result.rows_searched, rows=result.rows)
-        else:
-            yield _("The longest row could not be brought forward, so memory may peak later.")
-        yield _("An evaluation of the Trainer ran.") if result.evaluated else _("No evaluation of a Trainer ran.")
+        if result.evaluated:
+            yield _("An evaluation of the Trainer ran.")
         for saved in result.checkpoints[-MOST_CHECKPOINTS:]:
             text = _("Saved at step {step}, and thrown away: {path} ({size})")
             yield text.format(step=saved.step, path=saved.path, size=size(saved.bytes))
-        if not result.checkpoints:
-            yield _("No weights were seen to be saved.")
     if result.trials:
         yield _("Kernel trials at the job's own shapes: {count}.").format(count=result.trials)
+
+
+def unseen_facts(result: RehearsalResult) -> Iterator[str]:
+    if not result.steps:
+        return
+    if not result.rows_searched:
+        yield _("The longest row could not be brought forward, so memory may peak later.")
+    elif result.rows_searched != result.rows:
+        longest = _("The longest of {searched:,} rows was trained on. The data has {rows:,}.")
+        yield longest.format(searched=result.rows_searched, rows=result.rows)
+    if not result.evaluated:
+        yield _("No evaluation of a Trainer ran.")
+    if not result.checkpoints:
+        yield _("No weights were seen to be saved.")
+
+
+def _unchecked_facts(result: RehearsalResult) -> Iterator[str]:
     reasons = {skipped.reason for skipped in result.skipped} if result.steps and result.passed else ()
     for reason in sorted(reasons):
         ids = ", ".join(skipped.id for skipped in result.skipped if skipped.reason == reason)
         yield _("Not checked, because {reason}: {ids}").format(reason=reason, ids=ids)
+
+
+def withheld_facts(result: RehearsalResult) -> Iterator[str]:
     if result.withheld:
         yield _("Held back: {calls}").format(calls=", ".join(result.withheld))
 
 
-def _section(title: str, facts: Iterator[str]) -> Iterator[Line]:
+def _section(title: str, facts: Iterable[str]) -> Iterator[Line]:
     if lines := [line for fact in facts for line in paragraph(fact, "  ")]:
         yield from (Line(title, "strong"), *lines, Line())
 
@@ -120,26 +134,38 @@ def exposure_lines(box: Containment) -> Iterator[Line]:
     yield Line()
 
 
-def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
-    ids = {finding.id for finding in result.findings if finding.severity == "error"}
-    if result.output.strip() and ids & {CRASHED, INCOMPLETE}:
-        yield Line(_("The end of the job's output:"), "strong")
-        yield from (Line(f"    {line}", "dim") for line in result.output.strip().splitlines()[-OUTPUT_LINES:])
-        yield Line()
-    yield from _section(_("What was seen"), _seen_facts(result))
-    yield from _example_lines(result)
-    yield from _section(_("The whole run"), _forecast_facts(result.forecast))
+def output_lines(result: RehearsalResult) -> list[Line]:
+    """Quote the end of the job's output, if it ended badly."""
+    ended_badly = any(found.severity == "error" and found.id in (CRASHED, INCOMPLETE) for found in result.findings)
+    return [Line(f"    {line}", "dim") for line in result.output.strip().splitlines()[-OUTPUT_LINES:] if ended_badly]
+
+
+def crowding_lines(result: RehearsalResult) -> Iterator[Line]:
     if result.crowded and result.forecast.step:
         caveat = _("The machine's CPUs were overloaded meanwhile, so these times may be far too long.")
-        yield from (*paragraph(caveat, tone="dim"), Line())
+        yield from paragraph(caveat, tone="dim")
+
+
+def verdict_line(result: RehearsalResult) -> Line:
+    if result.passed:
+        return Line(f"{MARKS['ok']} " + _("PASSED: no error in {steps} steps.").format(steps=result.steps), "ok")
+    if result.outcome == "not-proven":
+        return Line(f"{MARKS['error']} " + _("NOT PROVEN: the job could not be judged."), "error")
+    return Line(f"{MARKS['error']} " + _("FAILED: mend the errors, and rehearse again."), "error")
+
+
+def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
+    if output := output_lines(result):
+        yield from (Line(_("The end of the job's output:"), "strong"), *output, Line())
+    facts = (*seen_facts(result), *unseen_facts(result), *_unchecked_facts(result), *withheld_facts(result))
+    yield from _section(_("What was seen"), facts)
+    yield from example_lines(result)
+    yield from _section(_("The whole run"), forecast_facts(result.forecast))
+    for caveat in crowding_lines(result):
+        yield from (caveat, Line())
     for finding in result.findings:
         yield from finding_lines(finding)
         yield Line()
-    if result.passed:
-        yield Line(f"{MARKS['ok']} " + _("PASSED: no error in {steps} steps.").format(steps=result.steps), "ok")
-    elif result.outcome == "not-proven":
-        yield Line(f"{MARKS['error']} " + _("NOT PROVEN: the job could not be judged."), "error")
-    else:
-        yield Line(f"{MARKS['error']} " + _("FAILED: mend the errors above, and rehearse again."), "error")
+    yield verdict_line(result)
     if result.next_command:
         yield next_line(result.next_command)

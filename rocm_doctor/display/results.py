@@ -4,15 +4,19 @@ from collections.abc import Iterable
 from typing import get_args
 
 from rocm_doctor.core.findings import Report
+from rocm_doctor.display.brief.layout import summary_lines
+from rocm_doctor.display.brief.results import SUMMARIES, summary_of
 from rocm_doctor.display.events import IN_FULL, Renderers, lines_of
 from rocm_doctor.display.pins import pin_lines
-from rocm_doctor.display.summaries import fix_result_lines, heal_result_lines
+from rocm_doctor.display.repairs import plan_lines
+from rocm_doctor.display.summaries import fix_result_lines, go_ahead_lines, heal_result_lines
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.logs.causes import Explanation
 from rocm_doctor.logs.text import explanation_lines
 from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.reports.commands import spelt
 from rocm_doctor.reports.html import lines_in_a_cell
+from rocm_doctor.reports.lines import Line
 from rocm_doctor.smoke_run.outputs.report_page import plots
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.wheels.pinning import Pin
@@ -22,17 +26,30 @@ from rocm_doctor.workflows.heal import HealResult
 
 ApiResult = Report | Explanation | FixResult | Pin | SmokeResult | KernelResult | RehearsalResult | HealResult
 
-_LINES: Renderers = IN_FULL | {
+
+def _heal_lines(result: HealResult) -> list[Line]:
+    """Summarise `heal`. A refusal shows the whole plan, and the arguments that agree to it."""
+    summary = summary_of(result)
+    if not (arguments := result.fix.go_ahead or (result.kernels and result.kernels.go_ahead)):
+        return summary_lines(summary)
+    plans = result.fix.plans if result.fix.go_ahead else ()
+    refusal = [*(line for plan in plans for line in plan_lines(plan)), *go_ahead_lines(arguments)]
+    return [*summary_lines(summary._replace(step=None, advice="")), *refusal]
+
+
+_VERBOSE: Renderers = IN_FULL | {
     Explanation: explanation_lines,
     FixResult: fix_result_lines,
     Pin: pin_lines,
     HealResult: heal_result_lines,
 }
+_LINES: Renderers = _VERBOSE | dict.fromkeys(SUMMARIES, lambda result: summary_lines(summary_of(result)))
+_LINES[HealResult] = _heal_lines
 
 
-def render(result: ApiResult) -> str:
-    """Render a result as the plain, redacted text that the command line prints for it."""
-    return "\n".join(map(spelt, lines_of([result], _LINES)))
+def render(result: ApiResult, *, verbose: bool = False) -> str:
+    """Render a result as the plain, redacted text that the command line prints for it, or with -v if `verbose`."""
+    return "\n".join(map(spelt, lines_of([result], _VERBOSE if verbose else _LINES)))
 
 
 def plots_of(result: object) -> str:

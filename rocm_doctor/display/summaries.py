@@ -1,4 +1,4 @@
-"""The results of `fix` and `heal` as plain lines, for whoever has not followed their events."""
+"""The results of `fix` and `heal` in full, for whoever has not followed their events."""
 
 from collections.abc import Iterator
 
@@ -50,9 +50,13 @@ def fix_result_lines(result: FixResult) -> Iterator[Line]:
             yield from paragraph(
                 _("To give it, call `fix` with {arguments}.").format(arguments=f"ids=[{fix.id!r}]"), "  "
             )
-    if result.go_ahead:
-        yield Line(_("Nothing was changed. To go ahead, add {arguments}.").format(arguments=result.go_ahead), "warning")
+    yield from go_ahead_lines(result.go_ahead)
     yield from _what_is_left(result)
+
+
+def go_ahead_lines(arguments: str | None) -> Iterator[Line]:
+    if arguments:
+        yield Line(_("Nothing was changed. To go ahead, add {arguments}.").format(arguments=arguments), "warning")
 
 
 def heal_result_lines(result: HealResult) -> Iterator[Line]:

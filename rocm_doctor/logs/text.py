@@ -12,31 +12,48 @@ MOST_POSSIBLE = 3
 
 
 def explanation_lines(explanation: Explanation) -> Iterator[Line]:
-    faults = explanation.faults
-    harmless = explanation.causes[len(faults) :]
-    yield from _opening(explanation)
-    shown = _worth_a_paragraph(explanation)
-    previous = explanation.unexplained
-    if shown and not explanation.settled and not previous:
-        yield from paragraph(shown[0].message, tone="strong")
-        yield _quoted(shown[0])
-        yield from paragraph(_("That does not settle the cause. These may give it, likeliest first:"))
-        yield Line()
-        previous = shown[0].line
-    for cause in shown:
-        yield from _cause_lines(cause, repeated=cause.line == previous)
-        yield Line()
+    yield from opening_lines(explanation)
+    for lines in cause_paragraphs(explanation):
+        yield from (*lines, Line())
+    yield from (*less_likely_lines(explanation), *harmless_lines(explanation), *kernel_lines(explanation))
+    if explanation.experiment:
+        yield from paragraph(_("Try next: {text}").format(text=explanation.experiment))
+    yield from examined_lines(explanation)
+    if explanation.other_errors and [cause.id for cause in explanation.faults[:1]] != ["user-code"]:
+        ids = ", ".join(explanation.other_errors)
+        yield from paragraph(_("This machine also has errors that the log does not show: {ids}").format(ids=ids))
+    if explanation.next_command:
+        yield from [Line(advice)] if (advice := help_advice(explanation)) else ()
+        yield next_line(explanation.next_command)
+
+
+def _open_question(explanation: Explanation) -> Cause | None:
+    """Give the cause whose line opens the report, where several causes could have given that line."""
+    is_open = not (explanation.settled or explanation.unexplained)
+    return next(iter(_worth_a_paragraph(explanation)), None) if is_open else None
+
+
+def cause_paragraphs(explanation: Explanation) -> Iterator[list[Line]]:
+    previous = first.line if (first := _open_question(explanation)) else explanation.unexplained
+    for cause in _worth_a_paragraph(explanation):
+        yield list(_cause_lines(cause, repeated=cause.line == previous))
         previous = cause.line
-    others = [cause for cause in faults if cause not in shown]
+
+
+def less_likely_lines(explanation: Explanation) -> Iterator[Line]:
+    shown = _worth_a_paragraph(explanation)
+    others = [cause for cause in explanation.faults if cause not in shown]
     if remaining := [f"{cause.id} ({cause.confidence:.0%})" for cause in others if not cause.machine]:
         lead = _("Less likely: {ids}") if shown else _("Guesses: {ids}")
         yield from paragraph(lead.format(ids=", ".join(remaining)), tone="dim")
     if absent := [cause.id for cause in others if cause.machine]:
         yield from paragraph(_("Not found on this machine: {ids}").format(ids=", ".join(absent)), tone="dim")
-    for cause in harmless:
+
+
+def harmless_lines(explanation: Explanation) -> Iterator[Line]:
+    for cause in explanation.causes[len(explanation.faults) :]:
         yield from paragraph(f"{MARKS['info']} {cause.id}: {cause.message}", tone="info")
         yield _quoted(cause)
-    yield from _ending(explanation)
 
 
 def _worth_a_paragraph(explanation: Explanation) -> list[Cause]:
@@ -48,7 +65,7 @@ def _worth_a_paragraph(explanation: Explanation) -> list[Cause]:
     ]
 
 
-def _opening(explanation: Explanation) -> Iterator[Line]:
+def opening_lines(explanation: Explanation) -> Iterator[Line]:
     failure = explanation.failure
     if explanation.unmatched and failure:
         yield Line(_("No known cause matches this error:"), "strong")
@@ -63,6 +80,9 @@ def _opening(explanation: Explanation) -> Iterator[Line]:
         only_harmless = bool(explanation.causes)
         yield Line(_("Only harmless warnings were found.") if only_harmless else _("No known cause matches."), "strong")
         yield Line()
+    if first := _open_question(explanation):
+        yield from (*paragraph(first.message, tone="strong"), _quoted(first))
+        yield from (*paragraph(_("That does not settle the cause. These may give it, likeliest first:")), Line())
 
 
 def _heading(cause: Cause) -> Iterator[Line]:
@@ -102,23 +122,21 @@ def _quoted(cause: Cause) -> Line:
     return Line("    " + (_("output of cell {cell}: {text}") if cause.cell else text).format(**words), "dim")
 
 
-def _ending(explanation: Explanation) -> Iterator[Line]:
+def kernel_lines(explanation: Explanation) -> Iterator[Line]:
     if explanation.kernel_lines:
         yield Line(_("This machine's kernel logged:"))
         yield from (Line(f"    {_shortened(line)}", "dim") for line in explanation.kernel_lines)
-    if explanation.experiment:
-        yield from paragraph(_("Try next: {text}").format(text=explanation.experiment))
+
+
+def examined_lines(explanation: Explanation) -> Iterator[Line]:
     if explanation.python:
         yield Line(_("Examined: {python}").format(python=explanation.python), "dim")
-    if explanation.other_errors and [cause.id for cause in explanation.faults[:1]] != ["user-code"]:
-        ids = ", ".join(explanation.other_errors)
-        yield from paragraph(_("This machine also has errors that the log does not show: {ids}").format(ids=ids))
-    if explanation.next_command:
-        if explanation.unmatched:
-            whole = "--report" in explanation.next_command
-            yield Line(
-                _("To ask for help, post what the next command prints.")
-                if whole
-                else _("To ask for help, post the log together with the output of the next command.")
-            )
-        yield next_line(explanation.next_command)
+
+
+def help_advice(explanation: Explanation) -> str:
+    """Say what the next command is for, where no cause is known."""
+    if not explanation.unmatched:
+        return ""
+    if "--report" in (explanation.next_command or ""):
+        return _("To ask for help, post what the next command prints.")
+    return _("To ask for help, post the log together with the output of the next command.")

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.models.recipe import FOUR_BIT, HUB_ID
+from rocm_doctor.environment.environment import Environment
 from rocm_doctor.kernel_trials.plan import KernelOptions, NothingToTry
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
-from rocm_doctor.machine.outputs.next_steps import NextStep, next_step
+from rocm_doctor.machine.outputs.next_steps import OWN_JOB, NextStep, next_step
 from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.machine import having
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
@@ -30,6 +31,7 @@ from rocm_doctor.workflows.kernels import try_and_cure
 from rocm_doctor.workflows.other_builds import BuildOptions
 from rocm_doctor.workflows.repeat import Repeated, repeat
 from rocm_doctor.workflows.smoke import prove
+from rocm_doctor.workflows.undo import undo_command
 
 
 class HealResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,6 +45,10 @@ class HealResult(msgspec.Struct, frozen=True, kw_only=True):
     smoke: SmokeResult | None
     smoke_skipped: str | None  # Why.
     repeated: Repeated | None = None
+    left: tuple[Finding, ...] = ()  # The findings of `errors_left`.
+    undo_commands: tuple[str, ...] = ()  # In the order to run them.
+    next_command: str | None = None
+    by_hand: bool = False  # Files must be corrected before that command.
 
     @property
     def passed(self) -> bool:
@@ -62,7 +68,7 @@ def heal(
     check_inputs(options)
     repeated = repeat(request, repair_file, mirrors, dialogue) if repair_file else None
     if repeated and repeated.go_ahead:
-        return _refused(request, repeated)
+        return _refused(request, repeated, dialogue)
     dialogue.report(Stage(1, _("Diagnose")))
     diagnosis, recovery = recover_and_diagnose(request, dialogue)
     dialogue.report(before := diagnosis.report, Stage(2, _("Repair")))
@@ -101,10 +107,11 @@ def heal(
     left = tuple(dict.fromkeys(error.id for error in errors))
     if smoke and left:
         dialogue.report(ErrorsLeft(left))
-    if errors and dialogue.command and repair.go_ahead:
-        dialogue.report(NextStep(repair.go_ahead))
-    elif errors:
-        dialogue.report(next_step(diagnosis.case, errors, list(map(str, files)), after="heal"))
+    go_ahead = repair.go_ahead or (kernels.go_ahead if kernels else None)
+    step = NextStep(go_ahead) if go_ahead and dialogue.command else _step_after(diagnosis, errors, files, smoke)
+    if errors:
+        dialogue.report(step)
+    changes = [done.transaction for done in (kernels, repair, repeated) if done and done.transaction]
     return HealResult(
         verdict="pass" if smoke and smoke.passed and not left else "fail",
         errors_left=left,
@@ -115,10 +122,25 @@ def heal(
         smoke=smoke,
         smoke_skipped=skipped,
         repeated=repeated,
+        left=errors,
+        undo_commands=tuple(undo_command(number, Environment(diagnosis.case.snapshot.python)) for number in changes),
+        next_command=step.command,
+        by_hand=step.by_hand,
     )
 
 
-def _refused(request: Request, repeated: Repeated) -> HealResult:
+def _step_after(
+    diagnosis: Diagnosis, errors: Sequence[Finding], files: Sequence[Path], smoke: SmokeResult | None
+) -> NextStep:
+    """Choose what follows: the errors first, then what the smoke run asks for, then the user's own job."""
+    if not errors and smoke and smoke.next_command:
+        return NextStep(smoke.next_command)
+    if errors or any(file.suffix in (".py", ".ipynb") for file in files):
+        return next_step(diagnosis.case, errors, list(map(str, files)), after="heal")
+    return NextStep(f"{diagnosis.case.bare_command('rehearse')} {OWN_JOB}")
+
+
+def _refused(request: Request, repeated: Repeated, dialogue: Dialogue) -> HealResult:
     report = diagnose(replace(request, static=True)).report
     return HealResult(
         verdict="fail",
@@ -129,6 +151,7 @@ def _refused(request: Request, repeated: Repeated) -> HealResult:
         smoke=None,
         smoke_skipped=_("Nothing was changed."),
         repeated=repeated,
+        next_command=repeated.go_ahead if dialogue.command else None,
     )
 
 

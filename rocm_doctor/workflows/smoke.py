@@ -58,7 +58,7 @@ def _examined(request: Request, dialogue: Dialogue) -> Diagnosis:
     diagnosis = diagnose(replace(request, static=True), cancel=dialogue.cancel)
     if interrupted(Environment(diagnosis.case.snapshot.python)):
         dialogue.report(interruption_warning(), aside=True)
-    dialogue.progress(_("Using {python}").format(python=diagnosis.report.python))
+    dialogue.report(Remark(_("Using {python}").format(python=diagnosis.report.python), "dim"), aside=True)
     return diagnosis
 
 
@@ -86,7 +86,9 @@ def prove(
         message = _(
             "The folders of {count} smoke runs hold {size}. `rocm-doctor smoke --prune` deletes the older ones."
         )
-        dialogue.progress(message.format(count=len(runs), size=size(sum(map(tree_size, runs)))))
+        dialogue.report(
+            Remark(message.format(count=len(runs), size=size(sum(map(tree_size, runs)))), "dim"), aside=True
+        )
     return result
 
 

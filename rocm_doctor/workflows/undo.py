@@ -85,8 +85,12 @@ def _advice_for_open_shells(environment: Environment, variables: list[str]) -> I
 
 
 def undoable(change: Transaction) -> Undoable:
-    words = ["undo", str(change.journal.id), "--python", change.environment.python.executable]
-    return Undoable(shell("rocm-doctor", *words, *["--allow-system"] * change.environment.is_system))
+    return Undoable(undo_command(change.journal.id, change.environment))
+
+
+def undo_command(number: int, environment: Environment) -> str:
+    words = ["undo", str(number), "--python", environment.python.executable]
+    return shell("rocm-doctor", *words, *["--allow-system"] * environment.is_system)
 
 
 def _reversal(store: Store, entry: Entry, later: LaterChanges) -> Reversal:

@@ -1,6 +1,6 @@
 """Whether the GPU reaches a container."""
 
-from rocm_doctor.core.files.written_job import Container, WrittenJob
+from rocm_doctor.core.files.written_job import Container, Switch, WrittenJob
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.torch_family import ROCM_SOURCE
@@ -59,6 +59,13 @@ def shm_too_small(job: WrittenJob, case: Case) -> Findings:
             yield found_at(container.place, "info", message, _("Give it more."), edits=container.with_room)
 
 
+def _as_written(request: Switch) -> str:
+    if request.name == "driver":
+        return _("the reservation of devices that has `driver: nvidia`")
+    separator = " " if request.name.startswith("-") else ": "
+    return f"`{separator.join(filter(None, (request.name, request.value)))}`"
+
+
 def nvidia_requests(job: WrittenJob) -> Findings:
     judged = _judged(job)
     # Services may share a request by an anchor, and one that stays with NVIDIA needs it.
@@ -72,7 +79,8 @@ def nvidia_requests(job: WrittenJob) -> Findings:
                 () if request.place in needed or not all(c.with_chosen for c in limited) else request.place.removed()
             )
             edits += tuple(edit for each in limited for edit in each.with_chosen) if edits else ()
-            advice = _("Remove it.")
+            advice = _("Remove {name}.")
             if container.chosen:
-                advice = _("Remove it, and set ROCR_VISIBLE_DEVICES in the container to the numbers of its GPUs.")
+                advice = _("Remove {name}, and set ROCR_VISIBLE_DEVICES in the container to the numbers of its GPUs.")
+            advice = advice.format(name=_as_written(request))
             yield found_at(request.place, "error" if certain else "warning", message, advice, edits=edits)

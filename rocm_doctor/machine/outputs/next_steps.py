@@ -15,6 +15,8 @@ from rocm_doctor.core.text import shell
 from rocm_doctor.reports.lines import Line, next_line, paragraph
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
 
+OWN_JOB = "-- python train.py"  # It stands for a job that we have not been shown.
+
 
 class NextStep(NamedTuple):
     """A command to run next, after correcting files by hand if no edit is known for their errors."""

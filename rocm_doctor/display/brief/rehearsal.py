@@ -1,0 +1,41 @@
+"""The summary of a rehearsal."""
+
+from rocm_doctor.core.i18n import _
+from rocm_doctor.display import rehearsal as full
+from rocm_doctor.display.brief.layout import Summary, Weight, clipped, part, prose
+from rocm_doctor.display.brief.parts import errors_part, items, not_proven_part, of_severity, titled, warnings_part
+from rocm_doctor.machine.outputs.next_steps import NextStep
+from rocm_doctor.rehearsal.result import RehearsalResult
+
+
+def _not_proven(result: RehearsalResult) -> list[str]:
+    if not (result.steps and result.passed):
+        return []
+    rest = [_("The rest of the run: it was cut short.")] if result.attempts < 2 else []
+    unchecked = [_("Checks that could not be made: {count}.").format(count=len(result.skipped))]
+    return [*rest, *full.unseen_facts(result), *unchecked * bool(result.skipped), *full.withheld_facts(result)]
+
+
+def rehearsal_summary(result: RehearsalResult) -> Summary:
+    output = [clipped(line, 2) for line in full.output_lines(result)]
+    seen, whole = items(list(full.seen_facts(result))), items(list(full.forecast_facts(result.forecast)))
+    crowded = list(full.crowding_lines(result))
+    example = [line for line in full.example_lines(result) if line.text]
+    ending, what_was_seen, whole_run = _("The end of the job's output:"), _("What was seen"), _("The whole run")
+    parts = [
+        errors_part(of_severity("error", result.findings)),
+        part(Weight.NEWS, *(titled(ending, output[-count:]) for count in (6, 3, 1))),
+        warnings_part(of_severity("warning", result.findings)),
+    ]
+    if result.passed:
+        parts += [
+            part(Weight.DETAIL, titled(what_was_seen, seen), titled(what_was_seen, seen[:1]), seen[:1]),
+            part(Weight.DETAIL, [clipped(line, 4) for line in example], ()),
+            part(Weight.NEWS, *(titled(whole_run, [*whole[:count], *crowded]) for count in (None, 3, 1))),
+            not_proven_part(_not_proven(result)),
+        ]
+    else:
+        parts += [part(Weight.NEWS, map(prose, full.withheld_facts(result)))]
+    step = NextStep(result.next_command) if result.next_command else None
+    advice = _("Next: run the job as you would have.") if result.passed and not step else ""
+    return Summary(full.verdict_line(result), parts, step, advice)
