@@ -20,8 +20,9 @@ rows = torch.utils.data.TensorDataset(torch.randn(480, 8), torch.randn(480, 1))
 loader = torch.utils.data.DataLoader(rows, batch_size=4, sampler=torch.utils.data.DistributedSampler(rows))
 model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 1))
 """
+# With no compatible operation, it does not spend a minute of each rehearsal on compiling a faster all-reduce.
 DEEPSPEED = (
-    "import deepspeed\n"
+    "import deepspeed\ndeepspeed.ops.__compatible_ops__ = {}\n"
     + MODEL
     + """\
 groups = [{"params": [p for p in model.parameters() if p.dim() == dim], "weight_decay": dim / 100} for dim in (1, 2)]
