@@ -37,6 +37,7 @@ class SavedText(NamedTuple):
 @dataclass
 class SavedFiles:
     texts: dict[str, SavedText] = field(default_factory=dict)
+    held: dict[str, bytes] = field(default_factory=dict)  # Read in place of the files at these real paths.
     _names: dict[str, str] = field(default_factory=dict)
     _importers: dict[Path, dict[str, list[str]]] = field(default_factory=dict)  # By folder, then by module.
 
@@ -48,7 +49,7 @@ class SavedFiles:
 
     def text(self, path: Path) -> str:
         if (name := self.name(path)) not in self.texts:
-            self.texts[name] = load_text(path)
+            self.texts[name] = load_text(path, self.held.get(os.path.realpath(path)))
         return self.texts[name].text
 
     def importers(self, script: Path) -> list[str]:
@@ -73,13 +74,14 @@ def _declared_encoding(source: bytes) -> str | None:
     return None if encoding == "utf-8" else encoding
 
 
-def load_text(path: Path) -> SavedText:
+def load_text(path: Path, data: bytes | None = None) -> SavedText:
     kind = kind_of(path.name)
     limit = _LIMITS.get(kind or "", MOST_CODE_BYTES)
     try:
-        refuse_past(limit, path.stat().st_size, path)
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
+        if data is None:
+            refuse_past(limit, path.stat().st_size, path)
+            with path.open("rb") as file:
+                data = file.read(limit + 1)
         refuse_past(limit, len(data), path)
         declared = _declared_encoding(data) if kind in ("python", "requirements") else None
         encoding = declared or likely_encodings(data[:MOST_CODE_BYTES])[0]

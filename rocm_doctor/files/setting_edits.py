@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,12 +22,16 @@ from rocm_doctor.tables.matrix import load_tables
 COMMAND = "(command).sh"  # The file that an edit of the command names. Its text is `shlex.join` of the words.
 
 
-def _start(words: Sequence[str], folder: str) -> tuple[Path, SavedFiles]:
-    """Give the file that a job starts from: its notebook, or its command as a script that is only in memory."""
-    home = Path(os.path.relpath(folder))
+def start_of(words: Sequence[str], folder: str, contents: Mapping[str, bytes]) -> tuple[Path, SavedFiles]:
+    """Give the file that a job starts from: its notebook, or its command as a script that is only in memory.
+
+    `contents` are read in place of the files at their paths.
+    """
+    home, files = Path(os.path.relpath(folder)), SavedFiles(held={os.path.realpath(p): c for p, c in contents.items()})
     if kind_of(words[0]) == "notebook":
-        return home / words[0], SavedFiles()
-    return home / COMMAND, SavedFiles({str(home / COMMAND): SavedText(shlex.join(words), "utf-8", b"")})
+        return home / words[0], files
+    files.texts[str(home / COMMAND)] = SavedText(shlex.join(words), "utf-8", b"")
+    return home / COMMAND, files
 
 
 def _is_at(setting: Setting, line: Location | None) -> bool:
@@ -35,7 +39,7 @@ def _is_at(setting: Setting, line: Location | None) -> bool:
     return bool(line and (Path(here.file).name, here.line, here.cell) == (Path(line.file).name, line.line, line.cell))
 
 
-def _edits_for(new: NewSetting, job: WrittenJob, line: Location | None) -> Edits:
+def edits_for(new: NewSetting, job: WrittenJob, line: Location | None) -> Edits:
     """Give the edits for a setting if exactly one place can be meant, and otherwise none."""
     settings = [s for s in job.settings if s.place.context == "sure" and (not new.on_its_line or _is_at(s, line))]
     if stated := [s for s in settings if s.name in new.names]:
@@ -58,10 +62,10 @@ def _shown(texts: dict[str, SavedText]) -> dict[str, SavedText]:
 def _with_edit(finding: Finding, words: Sequence[str], folder: str) -> Finding:
     if not (finding.fix and finding.fix.settings):
         return finding
-    (path, files), tables = _start(words, folder), load_tables()
+    (path, files), tables = start_of(words, folder, {}), load_tables()
     with suppress(InputError):
         job = read_job([path], tables, files)
-        before, parts = dict(files.texts), [_edits_for(new, job, finding.location) for new in finding.fix.settings]
+        before, parts = dict(files.texts), [edits_for(new, job, finding.location) for new in finding.fix.settings]
         edits = tuple(edit for part in parts for edit in part)
         if all(parts) and try_edits([path], tables, files, job, set(edits)):
             lines = diff_of(_shown(before), _shown(edited_texts(before, set(edits))), context=0)
@@ -75,9 +79,11 @@ def with_edits(findings: Iterable[Finding], words: Sequence[str], folder: str) -
     return [_with_edit(finding, words, folder) for finding in findings]
 
 
-def edited_job(words: Sequence[str], folder: str, edits: Iterable[Edit]) -> tuple[tuple[str, ...], dict[str, bytes]]:
+def edited_job(
+    words: Sequence[str], folder: str, edits: Iterable[Edit], held: Mapping[str, bytes] | None = None
+) -> tuple[tuple[str, ...], dict[str, bytes]]:
     """Give a job's command after some edits, and the new content of its files, as a Variant takes that."""
-    (path, files), wanted = _start(words, folder), set(edits)
+    (path, files), wanted = start_of(words, folder, held or {}), set(edits)
     for edit in wanted:
         files.text(Path(edit.file))
     changed = edited_texts(files.texts, wanted)

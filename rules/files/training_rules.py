@@ -74,7 +74,7 @@ def trainer_api_changed(job: WrittenJob, case: Case) -> Findings:
             severity, consequence = verdict
             message = _("{package} {since} removed {argument} from {callee}.")
             message = f"{message.format(callee=setting.callee, **removed._asdict())} {consequence}"
-            edits = () if severity == "info" else _without_removed(setting, removed, job)
+            edits = () if severity == "info" else without_removed(setting, removed, job)
             share = _NEARLY_ALL if setting.value == 1 else setting.value
             advice = removed.advice.replace("=0.1", f"={share}") if share else removed.advice
             if removed.argument == "warmup_ratio":
@@ -84,7 +84,7 @@ def trainer_api_changed(job: WrittenJob, case: Case) -> Findings:
             yield found_at(setting.place, severity, message, advice, edits=edits)
 
 
-def _without_removed(setting: Setting, removed: Removal, job: WrittenJob) -> Edits:
+def without_removed(setting: Setting, removed: Removal, job: WrittenJob) -> Edits:
     place, new = setting.place, removed.replacement or ""
     name, _equals, value = new.partition("=")
     code = place.expression.text if place.expression else ""
@@ -191,13 +191,13 @@ def peft_gemma4_target(job: WrittenJob, case: Case) -> Findings:
     for setting in (setting for setting in job.settings if setting.place.location.file in files):
         if (setting.callee, setting.name) == ("LoraConfig", "target_modules") and (verdict := _target_fault(setting)):
             advice = _("Aim at the language model alone:")
-            edits = setting.place.set_to(_text_targets(setting.value))
+            edits = setting.place.set_to(text_targets(setting.value))
             yield found_at(
-                setting.place, *verdict, advice, f'target_modules=r"{_text_targets(setting.value)}"', edits=edits
+                setting.place, *verdict, advice, f'target_modules=r"{text_targets(setting.value)}"', edits=edits
             )
 
 
-def _text_targets(targets: object) -> str:
+def text_targets(targets: object) -> str:
     """The same projections as were listed."""
     names = [str(name).removesuffix(".linear") for name in targets] if isinstance(targets, tuple) else []
     if not names or not all(name.isidentifier() for name in names):

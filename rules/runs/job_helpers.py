@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.core.findings import Finding, Fix, NewSetting, Severity
 from rocm_doctor.core.i18n import _
-from rocm_doctor.core.runs.job_record import JobRecord, location_of
+from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.rules.base import found
 
 # The lines that may be to blame, likeliest first.
@@ -28,7 +28,7 @@ def found_in(
     place = _("{file}, line {line}")
     where = f"{place.format(file=line.file, line=line.number)}: {line.text[:200]}" if line else None
     finding = found(severity, message, (*evidence, where), Fix("manual", advice, settings=(cure,) if cure else ()))
-    return replace(finding, location=line and location_of(line.file, line.number))
+    return replace(finding, location=line and line.location)
 
 
 def setting(record: JobRecord, usual: str, llamafactory: str = "") -> str:

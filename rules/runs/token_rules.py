@@ -90,11 +90,17 @@ def _cut(record: JobRecord, rows: list[_Seen], special: SpecialTokens) -> list[_
     return [seen for seen in open_ended if others_end or (at_a_limit and seen.has_prompt)]
 
 
+def longer_limit(record: JobRecord, limit: int) -> NewSetting:
+    """Give the power of two that holds the longest text, or twice the limit if the tokenizer was not seen at work."""
+    longest, doubled = max(record.all("longest_text"), default=0), max(2 * limit, USUAL_LIMIT)
+    # One text of a whole book must not set the limit.
+    enough = min(1 << (longest + ENDING).bit_length(), 4 * doubled) if longest > limit else doubled
+    return NewSetting(("max_length", "max_seq_length", "cutoff_len", "sequence_len"), enough, seen=limit)
+
+
 def _too_short(record: JobRecord, limit: int | None, severity: Severity, message: str) -> Finding:
-    """Make a finding about the length limit. The rows' true length was not seen, so its edit doubles the limit."""
     advice = _("Raise {setting}, or shorten the rows.").format(setting=setting(record, "max_length", "cutoff_len"))
-    names = ("max_length", "max_seq_length", "cutoff_len")
-    cure = NewSetting(names, max(2 * limit, USUAL_LIMIT), seen=limit) if limit and severity != "info" else None
+    cure = longer_limit(record, limit) if limit and severity != "info" else None
     return found_in(record, DATA_LINES, severity, message, advice, cure=cure)
 
 

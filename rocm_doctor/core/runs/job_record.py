@@ -90,6 +90,10 @@ class SourceLine(msgspec.Struct, frozen=True):
     text: str
     detail: str = ""
 
+    @property
+    def location(self) -> Location:
+        return location_of(self.file, self.number)
+
 
 def location_of(file: str, line: int) -> Location:
     """A notebook's code is compiled under a name that holds its cell."""
@@ -123,6 +127,7 @@ class JobEvents(msgspec.Struct, frozen=True):
     schedule: Schedule
     search: RowSearch
     dropped: tuple[int, int]  # By trl, and of how many rows.
+    longest_text: int  # Tokens, before any limit, of those that were tokenized so far.
     example: list[Span]
     pulse: Pulse
     batch: Batch

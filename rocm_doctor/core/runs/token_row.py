@@ -14,6 +14,7 @@ class SpecialTokens(msgspec.Struct, frozen=True):
     special: list[int] = []
     bos_expected: bool = False
     bos_recurs: bool = False  # It also opens each turn, or ends a text.
+    spare: str = ""  # A token that no text holds, and that could be the padding.
 
 
 class TokenRow(msgspec.Struct, frozen=True):

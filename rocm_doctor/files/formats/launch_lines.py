@@ -13,6 +13,7 @@ from rocm_doctor.tables.tutorials import frameworks, package_of
 _OF_THE_LAUNCHER = ("nproc_per_node", "num_processes", "num_gpus")
 _SHARDS = ("config_file", "use_deepspeed", "use_fsdp")
 _OF_LLAMA_FACTORY = {"stage", "finetuning_type"}  # Its src/train.py is often started without its command.
+_FIELD_PARSERS = ("HfArgumentParser", "TrlParser")
 _TRAINS = ("train", "sft", "pt", "rlhf", "dpo", "grpo", "kto")
 
 
@@ -40,10 +41,15 @@ def read_launch(scope: Scope, words: Sequence[Word], own: dict[str, Word], place
     named = [text.rpartition("=")[2] for text in texts]
     scripts = [name for name in named if kind_of(name) == "python"][:1]
     configs = [name for name in named if kind_of(name) == "yaml"] if not scripts or program == "accelerate" else []
-    known = len(scope.job.uses)
+    known, called = len(scope.job.uses), len(scope.job.calls)
     followed = [name for name in (*scripts, *configs) if child.follow(name, place)]
-    has_the_script = bool(scripts) and scripts[0] in followed
-    scope.job.settings += [s for s in settings if not has_the_script or s.name in _OF_THE_LAUNCHER]
+    # Such a parser takes the fields of a library's classes, which the script does not spell out.
+    takes_any = any(name.endswith(_FIELD_PARSERS) for name, _place in scope.job.calls[called:])
+    for name in named if takes_any and not configs else ():
+        if kind_of(name) in ("yaml", "json"):
+            child.follow(name, place)
+    has_read_them = bool(scripts) and scripts[0] in followed and not takes_any
+    scope.job.settings += [s for s in settings if not has_read_them or s.name in _OF_THE_LAUNCHER]
     trains = (
         texts[1] in _TRAINS if framework != "script" and words[1:] else "per_device_train_batch_size" in child.arguments
     )
@@ -58,14 +64,20 @@ def _options(words: Sequence[Word]) -> Iterator[Entry]:
         found = re.fullmatch(r"(--)?([a-z_][\w-]*)(?:=(.*))?", word.text)
         if not found or not (found[1] or found[3] is not None):
             continue
-        name, place = found[2].replace("-", "_"), word.place
+        name, place = found[2].replace("-", "_"), word.place._replace(key=word.place.tail)
         following = words[index + 1] if index + 1 < len(words) else None
         if found[3] is not None:
             spot, skip = place.tail, len(word.text) - len(found[3])
             is_plain = spot and spot.text[:skip] == word.text[:skip]
             value = spot._replace(start=spot.start + skip, text=spot.text[skip:]) if spot and is_plain else None
-            yield name, typed(found[3]), place._replace(value=value, tail=place.tail if found[1] else None)
+            yield (
+                name,
+                typed(found[3]),
+                place._replace(value=value, expression=value, tail=place.tail if found[1] else None),
+            )
         elif following and not following.text.startswith("-") and kind_of(following.text) != "python":
-            yield name, typed(following.text), following.place
+            first, last = place.whole, following.place.whole
+            both = first._replace(end=last.end) if first and last else None
+            yield name, typed(following.text), following.place._replace(key=place.key, whole=both)
         else:
-            yield name, True, place._replace(value=None)
+            yield name, True, place._replace(value=None, expression=None)

@@ -38,7 +38,7 @@ def read_python(scope: Scope, excerpt: Excerpt) -> None:
 def read_scripts(scope: Scope, cells: Sequence[tuple[str, Excerpt]]) -> None:
     """The cells of a notebook, each with its language, share their names."""
     module = _Module(scope)
-    parsed = [_parsed(excerpt) if kind == "python" else None for kind, excerpt in cells]
+    parsed = [parse_cell(excerpt) if kind == "python" else None for kind, excerpt in cells]
     for cell in filter(None, parsed):
         module.count_readers(cell)
     for (kind, excerpt), python in zip(cells, parsed, strict=True):
@@ -50,7 +50,7 @@ def read_scripts(scope: Scope, cells: Sequence[tuple[str, Excerpt]]) -> None:
     scope.job.unnamed_models += module.loads.unnamed
 
 
-def _parsed(excerpt: Excerpt) -> _Cell:
+def parse_cell(excerpt: Excerpt) -> _Cell:
     if isinstance(tree := parse_python(excerpt.text), ast.Module):
         return _Cell(excerpt, tree, {})
     code, magics = _without_magics(excerpt)

@@ -215,7 +215,7 @@ class Values:
     def start(self, node: ast.expr | ast.stmt | ast.keyword) -> int:
         return self._offset(node.lineno, node.col_offset)
 
-    def end(self, node: ast.expr | ast.keyword) -> int:
+    def end(self, node: ast.expr | ast.stmt | ast.keyword) -> int:
         return self._offset(node.end_lineno or node.lineno, node.end_col_offset or 0)
 
     def _offset(self, number: int, column: int) -> int:

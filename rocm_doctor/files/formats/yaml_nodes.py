@@ -118,6 +118,8 @@ class YamlNode:
         return self.written._replace(
             value=merge.tail if self.text else None,
             around=(f"{merge.joint}{self.key.value}: ", ""),
+            key=None,
+            expression=None,
             whole=None,
             tail=merge.tail,
             joint=merge.joint,
@@ -138,6 +140,8 @@ class YamlNode:
         is_last = self.key and not self.in_flow and len(self.parent.value) == 1 and self.parent.anchor
         return excerpt.place(start)._replace(
             value=value,
+            expression=value,
+            key=excerpt.spot(start, self.key.end_mark.index) if self.key else None,
             handover=heir.replaced(value.text) if heir and value else (),
             whole=excerpt.spot(start, end) if is_last else excerpt.removal(dash, end),
             filler="{}" if is_last else "",

@@ -9,12 +9,16 @@ import weakref
 from typing import Any
 
 from ..job_state import job
-from ..patching import before, guarded, note_line, tell
+from ..patching import around, before, guarded, note_line, tell
 
 _CAUSAL = re.compile("ForCausalLM|LMHeadModel|ForConditionalGeneration")
 _SHARDED = re.compile("FullySharded|FSDP|DeepSpeed|Pipeline|Megatron|Parallel(Linear|Embedding)")
 _NARROWEST_FIRST = ("float16", "bfloat16", "float32", "float64")
 _tokenizers: list[Any] = []
+
+
+class _Texts:
+    longest = 0  # Tokens.
 
 
 @functools.lru_cache(None)
@@ -65,7 +69,10 @@ def _report_special_tokens(model: Any, words: Any) -> None:
     first, chat = words.bos_token, _chat(words)
     processor = getattr(getattr(words, "backend_tokenizer", None), "post_processor", None)
     added = getattr(words, "add_bos_token", False) or (first and processor and first in str(processor))
+    unused = [token.content for number, token in words.added_tokens_decoder.items() if number not in stops]
+    spare = (token for kind in ("pad", "unk", "reserved|unused") for token in unused if re.search(kind, token.lower()))
     special = {
+        "spare": next((token for token in spare if not re.search("image|video|vision|audio", token)), ""),
         "bos": words.bos_token_id,
         "pad": words.pad_token_id,
         "stops": sorted(stops - {None}),
@@ -111,8 +118,25 @@ def report(autocast: str) -> None:
         _report_special_tokens(model, tokenizer())
 
 
+@guarded
+def _note_length(encoded: Any) -> None:
+    """Report the longest text so far. A fast tokenizer keeps what it has cut off as overflowing."""
+    texts = getattr(encoded, "encodings", None) or ()
+    longest = max((sum(sum(part.attention_mask) for part in (text, *text.overflowing)) for text in texts), default=0)
+    if longest > _Texts.longest:
+        _Texts.longest = longest
+        tell(longest_text=longest)
+
+
+def _tokenize(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    encoded = original(*args, **kwargs)
+    _note_length(encoded)
+    return encoded
+
+
 def follow_tokenizers(module: Any) -> None:
     kind = module.PreTrainedTokenizerBase
     before(kind, "__init__", lambda made, /, *args, **kwargs: _tokenizers.append(weakref.ref(made)))
     if job.instruments.tracing:
         before(kind, "__call__", lambda *args, **kwargs: None if job.passes else note_line("tokenize", each=True))
+        around(kind, "__call__", _tokenize)

@@ -13,7 +13,10 @@ from ..job_state import job
 from ..patching import around, clock, guarded, note_line, tell, tell_once
 from ..shortening import batch_feed
 
-_SETTINGS = ("max_length", "max_seq_length", "packing", "dataloader_num_workers", "per_device_train_batch_size")
+_SETTINGS = (
+    "max_length", "max_seq_length", "packing", "dataloader_num_workers", "per_device_train_batch_size",
+    "per_device_eval_batch_size", "gradient_accumulation_steps", "gradient_checkpointing",
+)  # fmt: skip
 MOST_SKIPPED_STEPS = 30  # A loss scaler halves its scale at each, so by then it has tried them all.
 
 

@@ -1,0 +1,91 @@
+"""Cures for a plain loop's calls of `step` and `zero_grad`, and for its scheduler."""
+
+import ast
+
+from rocm_doctor.core.files.places import Edits
+from rocm_doctor.core.i18n import _
+from rocm_doctor.files.cures.fault import Cures, Fault
+from rocm_doctor.files.cures.rewriting import Code
+from rocm_doctor.files.cures.source import says
+
+_SCHEDULERS = r"get_\w*schedule\w*|\w+LR|CosineAnnealingWarmRestarts"
+_AFTER_A_STEP = r"^[\w.]+\.(update|step)\(\)$"
+_BEFORE_A_STEP = r"clip_grad|\.unscale_\("
+
+
+def _step(fault: Fault) -> ast.Call | None:
+    return next((call for call in fault.seen("step") if says(call.func, r"step$")), None)
+
+
+def _optimizer(code: Code, step: ast.Call) -> str:
+    """Name the optimizer of `optimizer.step()`, or of `scaler.step(optimizer)`."""
+    if step.args and (says(step.func, "(?i)scaler") or says(step.args[0], "(?i)opt")):
+        return code.text(step.args[0])
+    return code.text(step.func).rpartition(".")[0]
+
+
+def _last_of(code: Code, first: ast.AST, pattern: str) -> ast.stmt:
+    """Give the last of the statements that directly follow one and match a pattern, or else that one."""
+    block, last = code.block(first), code.statement(first)
+    for statement in block[block.index(last) + 1 :]:
+        if not says(statement, pattern) or says(statement, r"\.zero_grad\(|\.step\(.*\n"):
+            break
+        last = statement
+    return last
+
+
+def _called(code: Code, method: str) -> Edits:
+    """Add the brackets to a method that is only named."""
+    named = (each for each in code.all(ast.Expr) if isinstance(each.value, ast.Attribute) and each.value.attr == method)
+    return sum((code.spot(each).followed("()") for each in named), ())
+
+
+def clear_gradients(fault: Fault) -> Cures:
+    code, reason = fault.code, _("Clear the gradients after each step.")
+    yield reason, _called(code, "zero_grad")
+    if step := _step(fault):
+        others = [c for c in code.calls("step") if code.block(c) is code.block(step) and says(c, "(?i)opt")]
+        names = dict.fromkeys(_optimizer(code, call) for call in (step, *others))
+        last = _last_of(code, max((step, *others), key=lambda call: call.lineno), _AFTER_A_STEP)
+        yield reason, code.after(last, "\n".join(f"{name}.zero_grad()" for name in names))
+
+
+def reorder(fault: Fault) -> Cures:
+    code, step = fault.code, _step(fault)
+    if not (backward := next((call for call in fault.seen("backward") if says(call.func, "backward$")), None)):
+        return
+    clearing = [call for call in code.calls("zero_grad") if code.scope(call) is code.scope(step or backward)]
+    later = [call for call in clearing if code.is_before(backward, call)]
+    if step and code.is_before(step, backward) and code.block(step) is code.block(backward):
+        edits = code.moved([code.statement(step)], _last_of(code, backward, _BEFORE_A_STEP))
+        yield _("Step after the backward pass, when the gradients are there."), edits
+    elif step and (early := [code.statement(call) for call in later if code.is_before(call, step)]):
+        edits = code.moved(early, _last_of(code, step, _AFTER_A_STEP))
+        yield _("Clear the gradients after the step, not before it."), edits
+    elif fault.record.ranks_with("never-steps"):
+        reason = _("Step the optimizer, which is what changes the weights.")
+        yield reason, _called(code, "step")
+        names = [code.text(call.func).rpartition(".")[0] for call in clearing if says(call, "(?i)opt")]
+        for name in [*names, *filter(None, map(code.target, fault.seen("optimizer")))][:1]:
+            scaler = ast.unparse(backward).partition(".scale(")[0] if says(backward, r"\.scale\(") else ""
+            text = f"{scaler}.step({name})" if scaler else f"{name}.step()"
+            following = [c for c in code.calls(r"step|\w*scaler\.update") if code.scope(c) is code.scope(backward)]
+            following = [c for c in code.all(ast.Call) if c in (*following, *later) and code.is_before(backward, c)]
+            # Beside those, it is inside the condition that accumulates gradients.
+            last = _last_of(code, backward, _BEFORE_A_STEP)
+            yield reason, code.before(following[0], text) if following else code.after(last, text)
+
+
+def step_scheduler(fault: Fault) -> Cures:
+    code, step = fault.code, _step(fault)
+    if not step or any(update.rate for update in fault.record.updates):
+        return
+    reason = _("Step the scheduler with the optimizer, so that the learning rate leaves 0.")
+    yield reason, _called(code, "step")
+    for made in (call for call in code.calls(_SCHEDULERS) if code.target(call)):
+        name, last = code.target(made), _last_of(code, step, _AFTER_A_STEP)
+        elsewhere = [code.statement(call) for call in code.calls("step") if code.text(call.func) == f"{name}.step"]
+        if not elsewhere and code.is_known_at(name, step):
+            yield reason, code.after(last, f"{name}.step()")
+        elif len(elsewhere) == 1 and elsewhere[0] not in code.block(step) and says(made, "_steps|^get_"):
+            yield reason, code.moved(elsewhere, last)  # It counts steps, and was stepped once in an epoch.
