@@ -13,7 +13,7 @@ from transformers import TrainerCallback
 from ...in_target import channel
 from . import memory, ranks
 from .lora_training import Training, adapter_weights, train
-from .protocol import Job, Step
+from .protocol import Job, Savings, Step
 from .row_format import Example
 
 FEWEST_STEPS = 3  # LoRA's A has no gradient until B has moved.
@@ -50,6 +50,11 @@ class TimeBudget(TrainerCallback):  # type: ignore[misc]
         channel.send(step=Step(done, max(done, state.max_steps), float(logs["loss"])))
 
 
+def _bytes_beside_the_gpu(model: Any) -> int:
+    weights = list(model.parameters())
+    return sum(weight.nbytes for weight in weights if weight.is_cpu) if any(one.is_cuda for one in weights) else 0
+
+
 def train_until(
     deadline: float, model: Any, tokenizer: Any, examples: list[Example], training: Training, job: Job
 ) -> tuple[int, float]:
@@ -65,7 +70,8 @@ def train_until(
         budget = TimeBudget(job.steps, deadline)
         sized = replace(training, steps=most, output=Path(job.folder), **asdict(settings))
         try:
-            train(model, tokenizer, examples, sized, budget, logging_steps=1, disable_tqdm=True)
+            positions = train(model, tokenizer, examples, sized, budget, logging_steps=1, disable_tqdm=True)
+            channel.send(savings=Savings(_bytes_beside_the_gpu(model), positions.total, positions.left_out))
             return len(budget.ends) - 1, budget.ends[-1] - budget.ends[0]
         except (RuntimeError, MemoryError) as error:
             # With several ranks, the others are by now waiting in a collective.

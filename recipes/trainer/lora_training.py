@@ -4,6 +4,7 @@ rocm-doctor's smoke run trains with this file, and leaves a copy of it for the r
 """
 
 import dataclasses
+import functools
 import itertools
 import json
 from collections.abc import Sequence
@@ -17,8 +18,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from trl import SFTConfig, SFTTrainer
 
 if TYPE_CHECKING or __package__:
+    from .. import savings
     from .row_format import Encoder, Example, Format, Row, read_rows, shortest_share, training_order
 else:  # The copy in a run's folder.
+    import savings
     from row_format import Encoder, Example, Format, Row, read_rows, shortest_share, training_order
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -37,6 +40,8 @@ class Training:
     shortest: float  # The share of each class to train on, shortest first.
     dtype: str
     four_bit: bool
+    partly_in_ram: bool = False  # This and the next are the two of savings.py.
+    answers_only: bool = True
     rank: int
     alpha: int
     dropout: float
@@ -85,7 +90,7 @@ def load_encoder(training: Training) -> Encoder:
 def load_model(training: Training) -> tuple[Any, list[str]]:
     """Return the model, and the names of the weights that its checkpoint lacked."""
     device = torch.cuda.current_device() if training.gpu else "cpu"
-    options: dict[str, Any] = {"dtype": DTYPES[training.dtype], "device_map": {"": device}}
+    options: dict[str, Any] = {"dtype": DTYPES[training.dtype]}
     if training.four_bit:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
@@ -93,10 +98,11 @@ def load_model(training: Training) -> tuple[Any, list[str]]:
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=DTYPES[training.dtype],
         )
+    load = functools.partial(AutoModelForCausalLM.from_pretrained, device_map={"": device})
+    if training.partly_in_ram:
+        load = functools.partial(savings.load_partly_in_ram, AutoModelForCausalLM, device=device)
     # On a GPU, newer transformers would fetch kernels from the Hub unasked, and fail where it is offline.
-    model, info = AutoModelForCausalLM.from_pretrained(
-        training.model, output_loading_info=True, use_kernels=False, **options
-    )
+    model, info = load(training.model, output_loading_info=True, use_kernels=False, **options)
     for module in model.modules():
         # On such a CPU, bitsandbytes would repack the weights for inference, after which they pass no gradient.
         if getattr(module, "support_avx512bf16_for_cpu", False):
@@ -156,8 +162,11 @@ def _trainer_arguments(training: Training, **more: Any) -> Any:
 
 def train(
     model: Any, tokenizer: Any, examples: list[Example], training: Training, *callbacks: Any, **arguments: Any
-) -> None:
-    """Train the model's adapters on the examples, in their order. `arguments` are further ones of SFTConfig."""
+) -> savings.Positions:
+    """Train the model's adapters on the examples, in their order, and count the positions that were left out.
+
+    `arguments` are further ones of SFTConfig.
+    """
     model.enable_input_require_grads()  # Or adapters that the text never reaches end in an obscure error.
     columns = {
         "input_ids": [example.prompt + example.answer for example in examples],
@@ -171,6 +180,7 @@ def train(
         callbacks=list(callbacks),
     )
     trainer.remove_callback(PrinterCallback)  # It stands in for a progress bar that is switched off.
+    positions = savings.answers_only(trainer) if training.answers_only else savings.Positions()
     try:
         trainer.train()
     finally:
@@ -178,6 +188,7 @@ def train(
         trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
     for weight in adapter_weights(model).values():
         weight.data = weight.data.float()  # As peft loads them; trl halves those of a 4-bit model.
+    return positions
 
 
 def save_adapter(model: Any, tokenizer: Any, training: Training) -> None:

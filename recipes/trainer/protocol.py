@@ -40,6 +40,7 @@ class Job:
     adapter: str = "adapter"  # Within the folder.
     ranks: int = 1  # `batch` is that of all of them together.
     format_version: int = 1
+    partly_in_ram: bool = False
 
     @property
     def form(self) -> Format:
@@ -111,6 +112,15 @@ class Step:
     number: int
     planned: int
     loss: float
+
+
+@dataclass(frozen=True)
+class Savings:
+    """What the two savings of savings.py were seen to do, in the first process."""
+
+    weights_in_ram_bytes: int  # Beside a GPU, when training had ended.
+    positions: int  # Of the batches, padding included. 0: the saving did not apply.
+    positions_left_out: int  # By the layers that share keys and values.
 
 
 @dataclass(frozen=True)

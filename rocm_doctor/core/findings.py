@@ -161,6 +161,11 @@ class LayerSummary(msgspec.Struct, frozen=True):
     summary: str
 
 
+class Needs(msgspec.Struct, frozen=True):
+    vram_bytes: int
+    ram_bytes: int
+
+
 class Fit(msgspec.Struct, frozen=True):
     """The estimated needs of a LoRA run."""
 
@@ -168,7 +173,8 @@ class Fit(msgspec.Struct, frozen=True):
     vram_bytes: int
     ram_bytes: int
     disk_bytes: int
-    largest_that_fits: str | None
+    largest_that_fits: str | None  # With all of its weights on the GPU, as in the figures above.
+    partly_in_ram: Needs | None = None  # Set when it fits only with its per-layer embeddings and towers in RAM.
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

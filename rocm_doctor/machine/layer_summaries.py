@@ -63,6 +63,10 @@ def _model(case: Case, needs: Fit | None) -> str | None:
     text = _("{model} needs about {vram} VRAM, {ram} RAM, {disk} disk").format(
         model=model_name(case), vram=size(needs.vram_bytes), ram=size(needs.ram_bytes), disk=size(needs.disk_bytes)
     )
+    if split := needs.partly_in_ram:
+        return _("{needs}; with parts of it in RAM, {vram} VRAM and {ram} RAM").format(
+            needs=text, vram=size(split.vram_bytes), ram=size(split.ram_bytes)
+        )
     if needs.largest_that_fits and case.goal.model_asked:
         return _("{needs}; the largest Gemma 4 that fits is {largest}").format(
             needs=text, largest=needs.largest_that_fits

@@ -60,11 +60,18 @@ def measure(folder: Path) -> Model | None:
     if not sizes:
         return None
     text = config.text_config or config
+
+    def named(*words: str) -> int:
+        return sum(count for name, count in sizes.items() if any(word in name for word in words))
+
+    can_split = config.model_type.startswith("gemma4") and not config.quantization_config
     return Model(
         model_type=config.model_type,
         parameters=sum(sizes.values()),
-        embedding_parameters=sum(count for name, count in sizes.items() if "embed_tokens" in name),
-        expert_parameters=sum(count for name, count in sizes.items() if ".experts." in name),
+        embedding_parameters=named("embed_tokens"),
+        expert_parameters=named(".experts."),
+        per_layer_parameters=named(".embed_tokens_per_layer.") if can_split else 0,
+        tower_parameters=named(".vision_tower.", ".audio_tower.") if can_split else 0,
         layers=text.num_hidden_layers,
         hidden=text.hidden_size,
         vocabulary=text.vocab_size,
@@ -80,7 +87,9 @@ def size_of(folder: Path) -> Model:
         if not config.quantization_config and _has_all_weights(folder) and (measured := measure(folder)):
             return measured
     tied = (config.text_config or config).tie_word_embeddings or config.tie_word_embeddings
-    return counted(read_architecture(folder), tied=tied is not False)
+    model = counted(read_architecture(folder), tied=tied is not False)
+    # A checkpoint that was saved quantized cannot be loaded partly into RAM.
+    return msgspec.structs.replace(model, per_layer_parameters=0) if config.quantization_config else model
 
 
 def stored_bits(folder: Path) -> int | None:
@@ -100,12 +109,14 @@ def counted(shapes: Architecture, *, tied: bool) -> Model:
     layer = 2 * hidden * heads.size * (heads.count + heads.kv_count) + (
         experts or matrices * hidden * shapes.mlp_widths[0]
     )
-    embeddings = shapes.vocab_size * (hidden * (1 if tied else 2) + layers * (shapes.hidden_size_per_layer_input or 0))
+    per_layer = shapes.vocab_size * layers * (shapes.hidden_size_per_layer_input or 0)
+    embeddings = shapes.vocab_size * hidden * (1 if tied else 2) + per_layer
     return Model(
         model_type=shapes.model_type,
         parameters=layers * layer + embeddings,
         embedding_parameters=embeddings,
         expert_parameters=layers * experts,
+        per_layer_parameters=per_layer if shapes.is_gemma4 else 0,
         layers=layers,
         hidden=hidden,
         vocabulary=shapes.vocab_size,

@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from rocm_doctor.core.errors import DoctorError, InputError
-from rocm_doctor.core.findings import Report
+from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.machine.devices import Device, rocr_visible
 from rocm_doctor.core.models.goal import Precision
-from rocm_doctor.core.models.memory_estimate import estimate
+from rocm_doctor.core.models.memory_estimate import Estimate, estimate
 from rocm_doctor.core.models.recipe import DEFAULT, NOT_GEMMA, TINY, Recipe
 from rocm_doctor.core.runs.smoke_record import Expected
 from rocm_doctor.core.tables import Model
@@ -20,6 +20,7 @@ from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.models.goals import load_goal
 from rocm_doctor.models.hub_caches import Kind, downloaded_model
 from rocm_doctor.rows.sources import downloaded_data, find_sources
+from rocm_doctor.smoke_run.gpu_choice import best_gpu, free_bytes, gpu_mask
 from rocm_doctor.tables.recipes import load_recipe
 
 PRECISIONS = ("bf16", "fp16", "fp32")
@@ -71,6 +72,8 @@ class PlannedRun(msgspec.Struct, frozen=True, kw_only=True):
     downloads: tuple[Download, ...]
     precisions: tuple[str, ...]  # The first is tried first.
     steps: int
+    partly_in_ram: bool = False
+    reasons: tuple[Finding, ...] = ()  # Why it saves memory.
 
     @property
     def download_names(self) -> str:
@@ -82,6 +85,7 @@ class SmokePlan(msgspec.Struct, frozen=True, kw_only=True):
     expected: Expected
     gpu_mask: str | None  # Leaves only the GPUs to train on visible.
     ram_bytes: int | None
+    free_ram_bytes: int | None = None  # What other programs leave of it.
     runs: tuple[PlannedRun, ...] = ()
 
 
@@ -105,31 +109,6 @@ def smoke_command(options: SmokeOptions, case: Case, *more: str) -> str:
     return case.bare_command("smoke", *words, *more)
 
 
-def _free_bytes(gpu: Device) -> int:
-    return (gpu.memory_bytes or 0) - (gpu.facts.vram_used_bytes or 0)
-
-
-def _best_gpu(case: Case) -> Device | None:
-    if case.snapshot.torch and case.snapshot.torch.backend == "cuda":  # It would train on an NVIDIA GPU, if on any.
-        return None
-    return max((gpu for gpu in case.training_gpus if gpu in case.visible_gpus), key=_free_bytes, default=None)
-
-
-def _gpu_mask(case: Case, count: int) -> str | None:
-    """Name the GPUs to leave visible. The Trainer would spread over all, an integrated one included."""
-    gpu, env = _best_gpu(case), case.snapshot.env
-    if gpu:
-        alike = [other for other in case.training_gpus if other in case.visible_gpus and other.gfx == gpu.gfx]
-        if len(alike) < count:
-            message = _("--gpus {count} needs that many GPUs of one kind, and {found} are in sight.")
-            raise InputError(message.format(count=count, found=len(alike)))
-        chosen = sorted(alike, key=_free_bytes, reverse=True)[:count]
-        return ",".join(str(rocr_visible(case.reachable_gpus, env).index(one)) for one in chosen)
-    given = env.get("HIP_VISIBLE_DEVICES", env.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))))
-    first = ",".join(given.split(",")[:count])
-    return None if "GPU-" in first else first  # The snapshot does not keep a serial number.
-
-
 def expected_device(report: Report, options: SmokeOptions) -> Expected:
     if options.device != "auto":
         return "cpu" if options.device == "cpu" else "any-gpu"
@@ -140,7 +119,7 @@ def expected_device(report: Report, options: SmokeOptions) -> Expected:
 def _precisions(diagnosis: Diagnosis, plan: SmokePlan, recipe: Recipe, model: Model | None) -> tuple[str, ...]:
     if recipe.training.precision and not plan.options.dtype:
         return (recipe.training.precision,)
-    usable: tuple[str, ...] = (diagnosis.report.precisions if _best_gpu(diagnosis.case) else ()) or PRECISIONS
+    usable: tuple[str, ...] = (diagnosis.report.precisions if best_gpu(diagnosis.case) else ()) or PRECISIONS
     if plan.expected == "cpu":  # Half precision is slow there, and is for a model that does not fit otherwise.
         crowded = model and plan.ram_bytes and estimate(model, "fp32").cpu_ram_bytes > 0.8 * plan.ram_bytes
         usable = ("bf16", "fp32") if crowded else ("fp32",)
@@ -168,7 +147,7 @@ def _planned(diagnosis: Diagnosis, plan: SmokePlan, name: str, model: str | None
                 raise InputError(message.format(model=goal.model_id, real=real))
             weights = 2 * goal.model.parameters if goal.model else None
             downloads.append(Download("model", goal.model_id, goal.model_id, MODEL_FILES, weights))
-    return PlannedRun(
+    run = PlannedRun(
         recipe=recipe,
         model_id=goal.model_id,
         size=goal.model,
@@ -178,23 +157,66 @@ def _planned(diagnosis: Diagnosis, plan: SmokePlan, name: str, model: str | None
         precisions=_precisions(diagnosis, plan, recipe, goal.model),
         steps=plan.options.steps or recipe.training.steps,
     )
+    return placed(run, plan, diagnosis.case)
+
+
+def _needs(run: PlannedRun, *, partly_in_ram: bool) -> Estimate:
+    assert run.size
+    return estimate(run.size, run.precisions[0], four_bit=run.recipe.four_bit, partly_in_ram=partly_in_ram)
+
+
+def _free_vram(plan: SmokePlan, case: Case) -> int | None:
+    gpu = best_gpu(case)
+    return free_bytes(gpu) if gpu and gpu.memory_bytes and plan.expected != "cpu" else None
+
+
+def gains_by_ram(run: PlannedRun, plan: SmokePlan, case: Case) -> bool:
+    """Tell whether parts of the model in RAM would make room on the GPU. An integrated one has no other memory."""
+    gpu = best_gpu(case)
+    return bool(run.size and run.size.per_layer_parameters) and plan.expected != "cpu" and not (gpu and gpu.integrated)
+
+
+def ram_obstacle(run: PlannedRun, plan: SmokePlan) -> str | None:
+    """Say why the RAM cannot hold parts of the model. Each process has its own copy."""
+    needed = plan.options.ranks * _needs(run, partly_in_ram=True).ram_bytes
+    free = min((limit for limit in (plan.ram_bytes, plan.free_ram_bytes) if limit is not None), default=needed)
+    message = _("Keeping its per-layer embeddings and towers in RAM would take about {needed}, and {free} is free.")
+    return message.format(needed=size(needed), free=size(free)) if needed > free else None
+
+
+def placed(run: PlannedRun, plan: SmokePlan, case: Case) -> PlannedRun:
+    """Return the run with parts of its model in RAM, if the GPU is too small and the RAM has room."""
+    run, free = replace(run, partly_in_ram=False, reasons=()), _free_vram(plan, case)
+    if free is None or not gains_by_ram(run, plan, case) or ram_obstacle(run, plan):
+        return run
+    if (whole := _needs(run, partly_in_ram=False).vram_bytes) <= free:
+        return run
+    message = _(
+        "{model} needs about {needed} of VRAM, and {free} is free. So its per-layer embeddings and towers stay in "
+        "RAM, which leaves about {left} on the GPU and does not change the result."
+    )
+    left = _needs(run, partly_in_ram=True).vram_bytes
+    reason = message.format(model=run.model_id, needed=size(whole), free=size(max(free, 0)), left=size(left))
+    return replace(run, partly_in_ram=True, reasons=(Finding("gpu-oom", "info", reason, layer="model"),))
 
 
 def shortage(run: PlannedRun, plan: SmokePlan, case: Case, share: float = 1.0) -> str | None:
     """Say why the run would not fit this machine, even if it took only `share` of its estimate."""
     if not run.size:
         return None
-    needs, gpu = estimate(run.size, run.precisions[0], four_bit=run.recipe.four_bit), _best_gpu(case)
+    needs = _needs(run, partly_in_ram=run.partly_in_ram)
     on_cpu, to_fetch = plan.expected == "cpu", any(download.kind == "model" for download in run.downloads)
+    no_way_out = ram_obstacle(run, plan) if gains_by_ram(run, plan, case) else None
     limits = [
-        (_("RAM"), plan.options.ranks * (needs.cpu_ram_bytes if on_cpu else needs.ram_bytes), plan.ram_bytes),
-        (_("VRAM"), needs.vram_bytes, _free_bytes(gpu) if gpu and gpu.memory_bytes and not on_cpu else None),
-        (_("disk space"), needs.disk_bytes, case.snapshot.system.model_cache_free_bytes if to_fetch else None),
+        (_("RAM"), plan.options.ranks * (needs.cpu_ram_bytes if on_cpu else needs.ram_bytes), plan.ram_bytes, None),
+        (_("VRAM"), needs.vram_bytes, _free_vram(plan, case), no_way_out),
+        (_("disk space"), needs.disk_bytes, case.snapshot.system.model_cache_free_bytes if to_fetch else None, None),
     ]
-    for resource, needed, free in limits:
+    for resource, needed, free, more in limits:
         if free is not None and needed * share > free:
             message = _("{model} needs about {needed} of {resource}, and {free} is free.")
-            return message.format(model=run.model_id, needed=size(needed), resource=resource, free=size(max(free, 0)))
+            said = message.format(model=run.model_id, needed=size(needed), resource=resource, free=size(max(free, 0)))
+            return f"{said} {more}" if more else said
     return None
 
 
@@ -220,7 +242,11 @@ def _largest(diagnosis: Diagnosis, plan: SmokePlan) -> PlannedRun:
         choices = [(DEFAULT, TUTORIAL_MODEL)] if downloaded_model(TUTORIAL_MODEL) else []
         choices += [(name, None) for name in (*names, NOT_GEMMA)]
     runs = [_planned(diagnosis, plan, name, chosen, data) for name, chosen in choices]
-    return next((run for run in runs if not shortage(run, plan, diagnosis.case)), runs[-1])
+    run = next((run for run in runs if not shortage(run, plan, diagnosis.case)), runs[-1])
+    if run.recipe.four_bit and (reason := shortage(runs[runs.index(run) - 1], plan, diagnosis.case)):
+        message = _("{reason} So its weights are loaded in 4 bits.").format(reason=reason)
+        return replace(run, reasons=(Finding("gpu-oom", "info", message, layer="model"), *run.reasons))
+    return run
 
 
 def plan_device(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
@@ -229,20 +255,20 @@ def plan_device(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
     return SmokePlan(
         options=options,
         expected=expected,
-        gpu_mask=None if expected == "cpu" else _gpu_mask(diagnosis.case, options.ranks),
+        gpu_mask=None if expected == "cpu" else gpu_mask(diagnosis.case, options.ranks),
         ram_bytes=diagnosis.case.snapshot.system.usable_ram_bytes,
     )
 
 
-def plan_smoke(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
+def plan_smoke(diagnosis: Diagnosis, options: SmokeOptions, free_ram_bytes: int | None = None) -> SmokePlan:
     """Plan the named recipe, or else the tiny one and then the largest that fits. It uses no network."""
     check_inputs(options)
-    plan = plan_device(diagnosis, options)
+    plan = replace(plan_device(diagnosis, options), free_ram_bytes=free_ram_bytes)
     if options.recipe or options.model == TINY:
         runs = [_planned(diagnosis, plan, options.recipe or TINY, options.model, options.data)]
         if runs[0].recipe.four_bit and (obstacle := four_bit_obstacle(diagnosis)):
             raise DoctorError(_("4-bit training cannot run here: {reason}").format(reason=obstacle))
     else:
         tiny = _planned(diagnosis, plan, TINY, None, None)
-        runs = [msgspec.structs.replace(tiny, steps=tiny.recipe.training.steps), _largest(diagnosis, plan)]
-    return msgspec.structs.replace(plan, runs=tuple(runs))
+        runs = [replace(tiny, steps=tiny.recipe.training.steps), _largest(diagnosis, plan)]
+    return replace(plan, runs=tuple(runs))

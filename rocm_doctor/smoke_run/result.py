@@ -12,6 +12,7 @@ from rocm_doctor.core.runs.row_account import RowAccount
 from rocm_doctor.core.runs.scores import Scores, confusion, loss_margin, predictions, score
 from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.core.versions import numbers
+from rocm_doctor.recipes.trainer.protocol import Savings
 from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import ROW_RULES, USE_RULES
 from rocm_doctor.smoke_run.gates import Gate, judge, mechanics_hold, too_short
@@ -81,6 +82,7 @@ class SmokeResult(msgspec.Struct, frozen=True, kw_only=True):
     loss_margin: float | None = None  # Of the change in held-out loss, at 95%.
     answers: tuple[Answered, ...] = ()
     rows: RowAccount | None = None
+    savings: Savings | None = None
 
     @property
     def passed(self) -> bool:
@@ -224,4 +226,5 @@ def result_of(record: Record) -> SmokeResult:
         loss_margin=loss_margin(observed.before, observed.after) if observed.before and observed.after else None,
         answers=tuple(_answers(record)),
         rows=settled(record),
+        savings=observed.savings if observed.trained else None,
     )

@@ -1,4 +1,4 @@
-"""Run the smoke job as an attempt, and start it again in a safer precision after a NaN."""
+"""Run the smoke job as an attempt, and start it again after a NaN or when the GPU is full."""
 
 import dataclasses
 import shutil
@@ -27,10 +27,10 @@ from rocm_doctor.rules.engine import findings_of
 from rocm_doctor.rules.runs import USE_RULES
 from rocm_doctor.smoke_run import run_findings
 from rocm_doctor.smoke_run.gates import fatal_fault, with_observed_weights
-from rocm_doctor.smoke_run.nan_retries import retry_in
 from rocm_doctor.smoke_run.outputs.saved_run import save_record
 from rocm_doctor.smoke_run.plan import PlannedRun, SmokePlan
 from rocm_doctor.smoke_run.progress import SmokeProgress
+from rocm_doctor.smoke_run.retries import retry_in, retry_in_less
 from rocm_doctor.smoke_run.trainer_task import NO_GPU, Trainer, note_event
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
@@ -123,7 +123,13 @@ def attempt_once(record: Record, diagnosis: Diagnosis, trainer: Trainer) -> None
 
 
 def train(record: Record, run: PlannedRun, plan: SmokePlan, diagnosis: Diagnosis, trainer: Trainer) -> None:
-    attempt_once(record, diagnosis, trainer)
+    def attempt_until_it_fits() -> None:
+        attempt_once(record, diagnosis, trainer)
+        while smaller := retry_in_less(record, run, plan, diagnosis):
+            record.job, record.observed = smaller, Observed()
+            attempt_once(record, diagnosis, trainer)
+
+    attempt_until_it_fits()
     for dtype in run.precisions[1:]:
         if not (record.observed.failure and record.observed.failure.kind == "nan"):
             break
@@ -133,4 +139,4 @@ def train(record: Record, run: PlannedRun, plan: SmokePlan, diagnosis: Diagnosis
             break
         record.findings.append(run_findings.stepped_down(record, job))
         record.job, record.observed = job, Observed()
-        attempt_once(record, diagnosis, trainer)
+        attempt_until_it_fits()

@@ -47,14 +47,16 @@ class MemoryWatch:
     def sample(self, pid: int) -> None:
         with contextlib.suppress(psutil.Error):
             if resident := psutil.Process(pid).memory_info().rss:  # A process that is dying has none left.
-                self.resident, self.room = resident, self._room()
+                self.resident, self.room = resident, self.room_now()
 
-    def _room(self) -> tuple[int, int] | None:
+    def room_now(self) -> tuple[int, int] | None:
+        """Return the bytes available, and of how many, under the tightest limit. Cached files give way."""
         available, total = _number(self._meminfo, "MemAvailable"), _number(self._meminfo, "MemTotal")
         rooms = [(available << 10, total << 10)] if available is not None and total else []
         for limit_file, usage_file, _counter in self._groups:
             limit, usage = _number(limit_file), _number(usage_file)
             if limit and usage is not None:
-                cache = _number(limit_file.with_name("memory.stat"), "inactive_file") or 0
+                statistics = limit_file.with_name("memory.stat")
+                cache = sum(_number(statistics, key) or 0 for key in ("inactive_file", "active_file"))
                 rooms.append((max(limit - usage + cache, 0), limit))
         return min(rooms, default=None)

@@ -19,6 +19,7 @@ from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.smoke_run.run import run_smoke
 from rocm_doctor.smoke_run.saved_evaluation import evaluate_again
+from rocm_doctor.system.memory_watch import MemoryWatch
 from rocm_doctor.system.trees import discard, tree_size
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue, Question
@@ -76,7 +77,8 @@ def prove(
         if event.warnings:
             dialogue.report(event, aside=True)
 
-    plan = plan_smoke(diagnosis, options)
+    room = MemoryWatch().room_now()
+    plan = plan_smoke(diagnosis, options, free_ram_bytes=room[0] if room else None)
     result = run_smoke(plan, diagnosis, may_download, follow, dialogue.cancel)
     if result.outcome == "not-run" and (repaired := _offer_modelscope(request, diagnosis, result, mirrors, dialogue)):
         plan = replace(plan, runs=plan.runs[-1:], options=replace(options, source="modelscope"))

@@ -11,11 +11,11 @@ from rocm_doctor.core.files.written_job import ModelUse, WrittenJob
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.models.memory_estimate import FOUR_BIT_WIDTH, GPU_RUNTIME_BYTES, estimate
+from rocm_doctor.core.models.memory_estimate import FOUR_BIT_WIDTH, GPU_RUNTIME_BYTES, Estimate, estimate
 from rocm_doctor.core.text import size
 from rocm_doctor.rules.base import Findings, Irrelevant, Skip, found_at, rule
 from rocm_doctor.rules.files.needs import is_gemma4, will_be_installed
-from rocm_doctor.rules.machine.resource_rules import MARGIN, gpu_memory
+from rocm_doctor.rules.machine.resource_rules import MARGIN, gpu_memory, ram_beside_gpu
 from rocm_doctor.tables.tutorials import frameworks, text_of
 
 SHORT_ROW = 128
@@ -37,6 +37,10 @@ class Saving(NamedTuple):
 
 def vram_bytes(use: ModelUse, *, at_least: bool = False) -> int:
     """Estimate the VRAM, with what is not stated at its least. `at_least`: short rows, and a split loss."""
+    return _estimate(use, at_least=at_least).vram_bytes
+
+
+def _estimate(use: ModelUse, *, at_least: bool = False) -> Estimate:
     assert use.size
     length = use.length or SHORT_ROW
     return estimate(
@@ -44,6 +48,7 @@ def vram_bytes(use: ModelUse, *, at_least: bool = False) -> int:
         "fp32" if use.bits == 32 else "bf16",
         four_bit=(use.bits or 4) <= 4,
         eight_bit=use.bits == 8,
+        partly_in_ram=use.partly_in_ram,
         method=use.method,
         batch=use.batch or 1,
         length=min(length, SHORT_ROW) if at_least and not use.padded else length,
@@ -51,7 +56,7 @@ def vram_bytes(use: ModelUse, *, at_least: bool = False) -> int:
         checkpointing=use.checkpointing is not False,
         fused_loss=use.fused_loss or (at_least and use.framework in ("python", "trl")),
         small_optimizer=any(name in use.optimizer for name in _SMALL_OPTIMIZERS),
-    ).vram_bytes
+    )
 
 
 @rule("model")
@@ -108,15 +113,34 @@ def _shortfall(use: ModelUse, memory: int, case: Case) -> Finding:
         message = _("With rows of {length} tokens {model} needs about {needed} of VRAM, and the GPU has {available}.")
     message = message.format(model=use.model, needed=size(vram_bytes(use)), available=size(memory), length=use.length)
     if not (savings := _smallest_change(use, memory, case)):
-        return found_at(use.place, "error" if certain else "warning", message, _("Choose a smaller model."))
+        advice = _("Choose a smaller model.") + _or_parts_in_ram(use, memory, case)
+        return found_at(use.place, "error" if certain else "warning", message, advice)
     advice = _("The smallest change that fits, in about {needed}: {changes}.").format(
         needed=size(vram_bytes(_with(use, savings))), changes="; ".join(saving.advice for saving in savings)
     )
     # Where it may fit as it is, only what leaves the result alone is done for the user.
     harmless = all(saving.fields.keys() <= {"checkpointing", "batch"} for saving in savings)
+    advice += "" if harmless else _or_parts_in_ram(use, memory, case)
     can_edit = (harmless or least > memory) and not may_run and all(saving.edits for saving in savings)
     edits = tuple(edit for saving in savings for edit in saving.edits) if can_edit else ()
     return found_at(use.place, "error" if certain else "warning", message, advice, edits=edits)
+
+
+def _or_parts_in_ram(use: ModelUse, memory: int, case: Case) -> str:
+    """Offer a script the saving of recipes/savings.py, where it fits with that and with what changes no result."""
+    if not (use.size and use.size.per_layer_parameters and use.framework == "python") or use.method == "full":
+        return ""
+    as_it_is = replace(use, partly_in_ram=True)
+    for changed in (as_it_is, replace(as_it_is, batch=1, checkpointing=True)):
+        if (needs := _estimate(changed)).vram_bytes <= memory and needs.ram_bytes <= ram_beside_gpu(case):
+            message = _(
+                "Or keep the per-layer embeddings and the towers in RAM, for about {needed} with a batch of {batch}: "
+                "load the model with load_partly_in_ram, of the savings.py that `smoke` leaves."
+            )
+            if changed is not as_it_is and use.checkpointing is False:
+                message += " " + _("That needs gradient checkpointing.")
+            return " " + message.format(needed=size(needs.vram_bytes), batch=changed.batch or 1)
+    return ""
 
 
 def _with(use: ModelUse, savings: tuple[Saving, ...]) -> ModelUse:

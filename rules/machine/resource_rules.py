@@ -1,9 +1,9 @@
 """Will the model fit: VRAM, RAM, shared memory and disk."""
 
-from rocm_doctor.core.findings import Fit, Fix, Severity
+from rocm_doctor.core.findings import Fit, Fix, Needs, Severity
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.case import Case
-from rocm_doctor.core.models.memory_estimate import estimate, largest_fitting
+from rocm_doctor.core.models.memory_estimate import estimate, fitting_partly_in_ram, largest_fitting
 from rocm_doctor.core.text import GIB, MIB, size
 from rocm_doctor.rules.base import Findings, Skip, found, manual, rule
 from rocm_doctor.rules.machine.helpers import HAS_DRIVER, HAS_GPU, need_hardware
@@ -24,11 +24,26 @@ def model_name(case: Case) -> str:
     return goal.model_id if goal.model_asked else _("{model} (the default model)").format(model=goal.model_id)
 
 
+def ram_beside_gpu(case: Case) -> int:
+    """Return the RAM that could hold parts of a model for the GPU. An integrated GPU would gain nothing by it."""
+    if all(gpu.integrated for gpu in case.training_gpus):
+        return 0
+    return case.snapshot.system.usable_ram_bytes or 0
+
+
+def _ram_for_our_recipe(case: Case) -> int:
+    return 0 if case.goal.model_of_files else ram_beside_gpu(case)  # A user's own script lacks the saving.
+
+
+def _precision(case: Case) -> str:
+    return case.goal.precision or next(iter(usable_precisions(case)), "fp32")
+
+
 def fit(case: Case) -> Fit | None:
     goal = case.goal
     if not goal.model:
         return None
-    dtype: str = goal.precision or next(iter(usable_precisions(case)), "fp32")
+    dtype = _precision(case)
     on_gpu = bool(case.training_gpus) or case.snapshot.hardware == "unknown"
     four_bit, eight_bit = goal.four_bit or goal.stored_bits == 4, goal.stored_bits == 8
     needs = estimate(goal.model, dtype if on_gpu else "bf16", four_bit=four_bit, eight_bit=eight_bit)
@@ -36,7 +51,9 @@ def fit(case: Case) -> Fit | None:
     shared = any(gpu.integrated and needs.vram_bytes > (gpu.facts.vram_bytes or 0) for gpu in case.training_gpus)
     ram = needs.ram_bytes + shared * needs.vram_bytes if on_gpu else needs.cpu_ram_bytes
     largest = largest_fitting(case.tables, gpu_memory(case), dtype, goal.four_bit)
-    return Fit(goal.model_id, needs.vram_bytes, ram, needs.disk_bytes, largest)
+    split = fitting_partly_in_ram(goal.model, gpu_memory(case), _ram_for_our_recipe(case), dtype, four_bit)
+    partly_in_ram = Needs(split.vram_bytes, split.ram_bytes) if split else None
+    return Fit(goal.model_id, needs.vram_bytes, ram, needs.disk_bytes, largest, partly_in_ram)
 
 
 def _need_fit(case: Case, *, named_gpu_will_do: bool = False) -> Fit:
@@ -53,10 +70,21 @@ def _shortfall(case: Case, needed: int, available: int, unasked: Severity) -> Se
     return "error" if available < needed * MARGIN else "warning"
 
 
+def _keep_parts_in_ram(case: Case, needs: Needs) -> Fix:
+    summary = _(
+        "Keep its per-layer embeddings and towers in RAM: it then needs about {vram} of VRAM and {ram} of RAM. "
+        "`smoke` does so by itself, and so does the train.py that it leaves."
+    ).format(vram=size(needs.vram_bytes), ram=size(needs.ram_bytes))
+    return manual(summary, case.bare_command("smoke", *(word for pair in case.goal.options.items() for word in pair)))
+
+
 def _smaller_model(case: Case, needs: Fit) -> Fix:
-    if needs.largest_that_fits:
-        summary = _("Train {model}, the largest Gemma 4 that fits.").format(model=needs.largest_that_fits)
-        return manual(summary, case.bare_command("check", "--model", needs.largest_that_fits))
+    ram = _ram_for_our_recipe(case)
+    if largest := largest_fitting(case.tables, gpu_memory(case), _precision(case), case.goal.four_bit, ram):
+        summary = _("Train {model}, the largest Gemma 4 that fits.")
+        if largest != needs.largest_that_fits:
+            summary = _("Train {model}, the largest Gemma 4 that fits with parts of it in RAM.")
+        return manual(summary.format(model=largest), case.bare_command("check", "--model", largest))
     summary = _("No Gemma 4 fits in this precision. Try 4-bit, or prove the stack with a smaller model.")
     return manual(
         summary,
@@ -125,7 +153,8 @@ def gpu_oom(case: Case) -> Findings:
     LoRA still holds all the weights: 9.5 GiB for Gemma 4 E2B and 14.9 GiB for E4B, before activations. A long
     sequence or a large batch adds more.
 
-    Repair: Use a batch of one with gradient accumulation and checkpointing, a smaller model, or 4-bit.
+    Repair: Keep the per-layer embeddings and the towers in RAM, as `smoke` does, which leaves 4.3 and 8.7 GiB.
+    Or use a batch of one with gradient accumulation and checkpointing, a smaller model, or 4-bit.
 
     Source: rules/data/models.toml
     """
@@ -135,7 +164,9 @@ def gpu_oom(case: Case) -> Findings:
     if memory < needs.vram_bytes:
         message = _("{model} needs about {needed} of VRAM, and the GPU has {available}.")
         message = message.format(model=model_name(case), needed=size(needs.vram_bytes), available=size(memory))
-        yield found(_shortfall(case, needs.vram_bytes, memory, "info"), message, [], _smaller_model(case, needs))
+        split = needs.partly_in_ram
+        fix = _keep_parts_in_ram(case, split) if split else _smaller_model(case, needs)
+        yield found(_shortfall(case, (split or needs).vram_bytes, memory, "info"), message, [], fix)
 
 
 @rule("gpu", "momentary", after=HAS_DRIVER)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import subprocess
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -14,7 +16,10 @@ from rocm_doctor.kernel_trials.candidates import candidates
 from rocm_doctor.models.goals import load_goal
 from rocm_doctor.probes.trial_plan import TOKENS, adapter_trials, model_trials, on, speed_trial
 from rocm_doctor.probes.trial_runs import TrialRunner
+from rocm_doctor.smoke_run.outputs.saved_run import load_record
+from rocm_doctor.smoke_run.outputs.training_script import training_script
 from rocm_doctor.tables.matrix import load_tables
+from rocm_doctor.tables.recipes import BUILT_IN
 from tests.support import stand_in_gpu
 from tests.support.command import doctor, document
 from tests.support.jobs import SFT, written
@@ -228,6 +233,31 @@ def test_smoke_gives_up_only_after_one_row_with_checkpointing(smoke):
     ]
     assert "while evaluating" in evaluation["message"]
     assert (result["outcome"], last["severity"]) == ("failed", "error")
+
+
+LARGE_TABLE = """
+import sys, tiny, torch, transformers
+tiny.save_checkpoint(sys.argv[1], ["some words"], 0)
+config = transformers.AutoConfig.from_pretrained(sys.argv[1])
+config.text_config.vocab_size_per_layer_input = 1 << 19
+transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(sys.argv[1])
+"""
+
+
+def test_smoke_goes_on_with_parts_in_ram_when_loading_fills_the_gpu(smoke, training_python, stand_in, tmp_path):
+    trainer, limit = {"PYTHONPATH": str(BUILT_IN / "trainer")}, {"STAND_IN_LIMIT": str(50 * MIB)}
+    subprocess.run([training_python, "-c", LARGE_TABLE, tmp_path / "model"], env=os.environ | trainer, check=True)
+    result = smoke("--model", tmp_path / "model", batch=2, **limit)
+    assert_it_trained(result)
+    assert findings(result) == {("gpu-oom", "info")} and result["device"] == "cuda"
+    saved, folder = result["savings"], Path(result["folder"])
+    assert 64 * MIB < saved["weights_in_ram_bytes"] < 65 * MIB and 0 < saved["positions_left_out"] < saved["positions"]
+    assert "Weights kept in RAM: 64" in (folder / "report.html").read_text()
+
+    # The card's code asks the model on the same small GPU, and then merges the adapter into the stock model.
+    code = "".join(re.findall(r"```python\n(.*?)```", (folder / "adapter/README.md").read_text(), re.DOTALL))
+    subprocess.run([training_python, "-c", code], env=os.environ | stand_in | limit, cwd=folder, check=True)
+    assert "partly_in_ram=True" in training_script(load_record(folder))
 
 
 def test_a_rehearsal_on_the_gpu_reports_its_memory_and_tries_its_kernels_there(training_python, stand_in, tmp_path):

@@ -1,15 +1,18 @@
 """Assertions on savings.py. It runs in the training Python, on a stand-in GPU, in an empty folder."""
 
+import dataclasses
 import gc
 import random
 import sys
 import types
 
+import lora_training
 import savings
 import tiny
 import torch
 from datasets import Dataset
 from peft import LoraConfig, PeftModel, get_peft_model
+from row_format import Example, Format
 from transformers import (
     AttentionInterface,
     AutoModelForCausalLM,
@@ -162,6 +165,36 @@ def parts_in_ram_change_nothing():
         assert_placed(in_ram), assert_placed(both)
 
 
+def our_training_gives_the_same_with_each_saving():
+    class Watch(TrainerCallback):
+        def on_pre_optimizer_step(self, *_args, model, **_kwargs):
+            self.gradient = torch.cat([one.grad.flatten().cpu() for one in model.parameters() if one.requires_grad])
+
+        def on_log(self, *_args, logs, **_kwargs):
+            self.loss = logs.get("train_loss")
+
+    def step(**wanted):
+        training = dataclasses.replace(stock, **wanted)
+        model, seen = lora_training.add_adapters(lora_training.load_model(training)[0], training), Watch()
+        for weight in lora_training.adapter_weights(model).values():
+            weight.data.copy_(torch.randn(weight.shape) * 0.02)
+        positions = lora_training.train(model, tokenizer, examples, training, seen, disable_tqdm=True)
+        assert bool(positions.left_out) == training.answers_only
+        assert any(weight.is_cpu for weight in model.parameters()) == training.partly_in_ram
+        return seen
+
+    examples = [Example(row["input_ids"][:-2], row["input_ids"][-2:]) for row in SHORT_ANSWERS[:2]]
+    stock = lora_training.Training(
+        model="gemma", base="gemma", output="out", form=Format("", "{text}", True, 64, 2), labels=[], shortest=1.0,
+        dtype="fp32", four_bit=False, answers_only=False, rank=4, alpha=8, dropout=0.0, learning_rate=0.0, steps=1,
+        targets=r".*language_model.*\.(q|k|v|o|up|down)_proj", batch=2, checkpointing=True, seed=0,
+    )  # fmt: skip
+    expected = step()
+    assert_same(step(partly_in_ram=True), expected, within=0)
+    assert_same(step(answers_only=True), expected)
+    assert_same(step(partly_in_ram=True, answers_only=True), expected)
+
+
 def a_model_partly_in_ram_answers_saves_and_reloads():
     model = adapted(load())
     savings.keep_in_ram(model)
@@ -209,6 +242,7 @@ AutoModelForCausalLM.from_config(large).save_pretrained("large-table")
 for check in (
     the_parts_never_reach_the_gpu,
     parts_in_ram_change_nothing,
+    our_training_gives_the_same_with_each_saving,
     a_model_partly_in_ram_answers_saves_and_reloads,
     positions_are_left_out_of_any_batch_with_any_loss,
     nothing_is_left_out_where_it_could_be_needed,

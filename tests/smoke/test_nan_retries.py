@@ -27,7 +27,7 @@ FP16, FP32 = ("fp16", False), ("fp32", False)
     ],
 )
 def test_the_retry_fits(monkeypatch, tmp_path, card, installed, options, started, said):
-    diagnosis, jobs = diagnosis_of(machine(gpus=(card,), add=installed)), []
+    diagnosis, jobs = diagnosis_of(machine(gpus=(card,), add=installed, system={"ram_bytes": 4 << 30})), []
     plan = plan_smoke(diagnosis, SmokeOptions(output=tmp_path, **{"recipe": "gemma4-emotion", **options}))
     (run,) = plan.runs
 

@@ -22,8 +22,9 @@ def plan(snapshot=None, **options):
     ("snapshot", "recipe"),
     [
         (machine(), "gemma4-emotion"),
-        (machine(gpus=(gpu(gib=10),), add=[BNB]), "gemma4-qlora"),
-        (machine(gpus=(gpu(gib=10),)), "smollm2-emotion"),
+        (machine(gpus=(gpu(gib=8),), add=[BNB]), "gemma4-emotion"),
+        (machine(gpus=(gpu(gib=4),), add=[BNB]), "gemma4-qlora"),
+        (machine(gpus=(gpu(gib=4),)), "smollm2-emotion"),
         (machine(gpus=(gpu(vram_used_bytes=20 * GIB),)), "smollm2-emotion"),
         (machine(system={"model_cache_free_bytes": 5 * GIB}), "smollm2-emotion"),
         (machine(gpus=(), driver={"kfd": "missing"}), "smollm2-emotion"),
@@ -110,8 +111,8 @@ def test_four_bit_runs_only_where_the_check_allows_it():
 
 
 def test_a_model_that_cannot_fit_is_not_downloaded():
-    snapshot = machine(gpus=(gpu(gib=6),))
-    with pytest.raises(DoctorError, match=r"of VRAM, and 6\.0 GiB is free"):
+    snapshot = machine(gpus=(gpu(gib=4),))
+    with pytest.raises(DoctorError, match=r"of VRAM, and 4\.0 GiB is free"):
         run_smoke(plan(snapshot, recipe="gemma4-emotion"), diagnosis_of(snapshot), lambda run: pytest.fail("asked"))
 
 

@@ -36,6 +36,7 @@ def estimate(
     *,
     four_bit: bool = False,
     eight_bit: bool = False,
+    partly_in_ram: bool = False,
     method: Literal["load", "lora", "full"] = "lora",
     batch: int = 1,
     length: int = 128,
@@ -46,7 +47,9 @@ def estimate(
 ) -> Estimate:
     """The defaults are the least that trains: one short row at a time, with checkpointing."""
     width = WIDTH[dtype]
-    plain = model.embedding_parameters + model.expert_parameters if four_bit or eight_bit else model.parameters
+    table, towers = (model.per_layer_parameters, model.tower_parameters) if partly_in_ram else (0, 0)
+    in_ram = (table + towers) * width  # These are never quantized.
+    plain = model.embedding_parameters + model.expert_parameters + towers if four_bit or eight_bit else model.parameters
     weights = plain * width + (model.parameters - plain) * (FOUR_BIT_WIDTH if four_bit else 1)
     # The seven projections of a layer have about 24 hidden sizes of inputs and outputs between them.
     adapter = 24 * model.hidden * model.layers * rank * 4 * (method == "lora")
@@ -58,19 +61,30 @@ def estimate(
     # On the CPU, bf16 weights stay mapped from their file, where the per-layer embeddings are hardly read.
     unread = max(0, model.embedding_parameters - model.vocabulary * model.hidden) * width if dtype == "bf16" else 0
     return Estimate(
-        vram_bytes=int(run + GPU_RUNTIME_BYTES),
+        vram_bytes=int(run - in_ram + GPU_RUNTIME_BYTES),
         # Weights are mapped from their file and copied to the GPU one tensor at a time.
-        ram_bytes=LIBRARIES_BYTES + HOST_RUNTIME_BYTES + adapter,
+        ram_bytes=LIBRARIES_BYTES + HOST_RUNTIME_BYTES + adapter + in_ram,
         cpu_ram_bytes=int(run - unread + LIBRARIES_BYTES),
         disk_bytes=2 * model.parameters + adapter,
     )
 
 
-def largest_fitting(tables: Tables, memory_bytes: int, dtype: str, four_bit: bool = False) -> str | None:
-    """The id of the largest Gemma 4 that trains in this much VRAM."""
+def fitting_partly_in_ram(model: Model, vram_bytes: int, ram_bytes: int, dtype: str, four_bit: bool) -> Estimate | None:
+    """Estimate a run that keeps the per-layer embeddings and the towers in RAM, if it has to and then fits."""
+    whole, split = (estimate(model, dtype, four_bit=four_bit, partly_in_ram=wanted) for wanted in (False, True))
+    fits = model.per_layer_parameters and split.vram_bytes <= vram_bytes and split.ram_bytes <= ram_bytes
+    return split if fits and whole.vram_bytes > vram_bytes else None
+
+
+def largest_fitting(
+    tables: Tables, memory_bytes: int, dtype: str, four_bit: bool = False, ram_bytes: int = 0
+) -> str | None:
+    """Name the largest Gemma 4 that trains in this much VRAM, with parts of it in `ram_bytes` if need be."""
     fitting = [
         (model.parameters, name)
         for name, model in tables.models.items()
-        if name.startswith("google/gemma-4") and estimate(model, dtype, four_bit=four_bit).vram_bytes <= memory_bytes
+        if name.startswith("google/gemma-4")
+        if estimate(model, dtype, four_bit=four_bit).vram_bytes <= memory_bytes
+        or fitting_partly_in_ram(model, memory_bytes, ram_bytes, dtype, four_bit)
     ]
     return max(fitting)[1] if fitting else None

@@ -32,6 +32,7 @@ class Observed(msgspec.Struct, kw_only=True):
     evaluation_batch: int | None = None  # Set only when memory forced it down.
     step: protocol.Step | None = None
     losses: list[float] = []
+    savings: protocol.Savings | None = None
     trained: protocol.Trained | None = None
     after: protocol.Evaluation | None = None
     reloaded: protocol.Reloaded | None = None

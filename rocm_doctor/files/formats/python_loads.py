@@ -69,6 +69,7 @@ class ModelLoads:
                 use.bits = None if quantized and (use.bits or 0) > 8 else use.bits
                 use.spread |= text_of(given.get("device_map", "")) in ("auto", "balanced", "sequential", "cpu", "meta")
                 use.checkpointing = True if "gradient_checkpointing_enable" in code else use.checkpointing
+                use.partly_in_ram = "keep_in_ram(" in code
                 use.needs_floats = call in self._cast or (len(self._loads) == 1 and ".merge_and_unload(" in code)
                 found.append(use)
         return found

@@ -14,6 +14,9 @@ QUANTIZATION = """
     quantization_config=transformers.BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=DTYPE
     ),"""
+LOAD = "transformers.AutoModelForCausalLM.from_pretrained("
+LOAD_PARTLY_IN_RAM = """savings.load_partly_in_ram(  # A larger GPU can load it with from_pretrained.
+    transformers.AutoModelForCausalLM,"""
 SHIPPED = (
     "The chat template of the tokenizer in this\nfolder writes it, so give that your bare text. "
     "Where a server loads the base model's tokenizer, point it at this one."
@@ -59,6 +62,8 @@ def model_card(record: Record, result: SmokeResult) -> str:
         rendered=asking.prompt,
         labels=f"\nIt answers with one of these labels:\n\n{fence}json\n{labels}\n{fence}\n" if job.labels else "",
         dtype=DTYPES[job.dtype],
+        import_savings="\nimport savings  # In this folder.\n" if job.partly_in_ram else "",
+        load=LOAD_PARTLY_IN_RAM if job.partly_in_ram else LOAD,
         quantization=QUANTIZATION if job.four_bit else "",
         who_writes_it=SHIPPED if shipped else NOT_SHIPPED,
         set_template="" if shipped else template,

@@ -24,7 +24,7 @@ from rocm_doctor.smoke_run.outputs.training_script import MODULES, training_scri
 from rocm_doctor.smoke_run.plan import PlannedRun, SmokePlan
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.system.user_files import write_file
-from rocm_doctor.tables.recipes import BUILT_IN, suited_recipe
+from rocm_doctor.tables.recipes import suited_recipe
 
 OUTPUTS = ("train.py", "adapter")
 REPORTS = ("report.html", "result.json")
@@ -65,6 +65,7 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
         gpu=plan.expected != "cpu",
         dtype=dtype,
         four_bit=recipe.four_bit,
+        partly_in_ram=run.partly_in_ram,
         labels=list(rows.labels),
         chat=recipe.data.chat,
         system=recipe.data.system.replace("{labels}", labels),
@@ -99,7 +100,12 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
         budget=budget,
         job=job,
         account=rows.account,
+        findings=list(run.reasons),
     )
+
+
+def _copy_module(name: str, folder: Path) -> None:
+    write_file(folder / name, (MODULES[name] / name).read_bytes(), overwrite=True)
 
 
 def _keep(record: Record, result: SmokeResult) -> None:
@@ -108,12 +114,14 @@ def _keep(record: Record, result: SmokeResult) -> None:
     card = folder / record.job.adapter / "README.md"
     if record.observed.after and card.parent.is_dir() and not card.exists():
         write_file(card, model_card(record, result))
+        if record.job.partly_in_ram and not (folder / "savings.py").exists():  # The card's code imports it.
+            _copy_module("savings.py", folder)
     if record.scored_only:
         return
     save_record(record)
     if result.passed and not (folder / "train.py").exists():
         for name in MODULES:
-            write_file(folder / name, (BUILT_IN / "trainer" / name).read_bytes(), overwrite=True)
+            _copy_module(name, folder)
         write_file(folder / "train.py", training_script(record))
 
 

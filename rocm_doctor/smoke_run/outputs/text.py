@@ -83,6 +83,11 @@ def figures(result: SmokeResult) -> Iterator[str]:
             accumulation=training.accumulation,
             speed=training.tokens_per_second,
         )
+    if (saved := result.savings) and saved.weights_in_ram_bytes:
+        yield _("Weights kept in RAM: {size}").format(size=size(saved.weights_in_ram_bytes))
+    if saved and saved.positions_left_out:
+        share = saved.positions_left_out / saved.positions
+        yield _("Positions that the last layers left out: {share:.0%}").format(share=share)
     peaks = {"VRAM": result.peak_vram_bytes, "RAM": result.peak_ram_bytes}
     if memory := ", ".join(f"{size(count)} {name}" for name, count in peaks.items() if count):
         yield _("Peak memory: {memory}").format(memory=memory)
