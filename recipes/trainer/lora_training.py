@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from trl import SFTConfig, SFTTrainer
 
 if TYPE_CHECKING or __package__:
-    from .. import savings
+    from . import savings
     from .row_format import Encoder, Example, Format, Row, read_rows, shortest_share, training_order
 else:  # The copy in a run's folder.
     import savings

@@ -208,7 +208,7 @@ class Model(Fact, frozen=True, kw_only=True):
     vocabulary: int
     embedding_parameters: int  # Not quantized in a 4-bit load.
     expert_parameters: int = 0  # Nor are these: a mixture's experts are packed, not linear layers.
-    # What recipes/savings.py can keep in RAM: the per-layer embeddings, which count among those above, and the towers.
+    # What savings.py can keep in RAM: the per-layer embeddings, which count among those above, and the towers.
     per_layer_parameters: int = 0
     tower_parameters: int = 0
     aliases: tuple[str, ...] = ()  # Real ids of the same size.

@@ -14,6 +14,6 @@ pytestmark = pytest.mark.slow
 
 def test_the_savings_happen_and_change_no_result(training_python, tmp_path):
     trainer = Path(protocol.__file__).parent
-    variables = os.environ | stand_in_gpu.variables(tmp_path, trainer.parent, trainer)
+    variables = os.environ | stand_in_gpu.variables(tmp_path, trainer)
     script = Path(__file__).with_name("saving_runs.py")
     subprocess.run([training_python, script], env=variables, cwd=tmp_path, check=True)

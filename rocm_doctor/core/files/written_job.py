@@ -144,7 +144,7 @@ class ModelUse:
     padded: bool = False  # Every row has the full length.
     fused_loss: bool = False
     spread: bool = False  # Over several GPUs, or into RAM.
-    partly_in_ram: bool = False  # The script calls keep_in_ram of recipes/savings.py.
+    partly_in_ram: bool = False  # The script calls keep_in_ram of recipes/trainer/savings.py.
     needs_floats: bool = False  # The script casts its weights, or merges an adapter into them.
 
     @property

@@ -24,7 +24,7 @@ from rocm_doctor.smoke_run.outputs.training_script import MODULES, training_scri
 from rocm_doctor.smoke_run.plan import PlannedRun, SmokePlan
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.system.user_files import write_file
-from rocm_doctor.tables.recipes import suited_recipe
+from rocm_doctor.tables.recipes import BUILT_IN, suited_recipe
 
 OUTPUTS = ("train.py", "adapter")
 REPORTS = ("report.html", "result.json")
@@ -105,7 +105,7 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
 
 
 def _copy_module(name: str, folder: Path) -> None:
-    write_file(folder / name, (MODULES[name] / name).read_bytes(), overwrite=True)
+    write_file(folder / name, (BUILT_IN / "trainer" / name).read_bytes(), overwrite=True)
 
 
 def _keep(record: Record, result: SmokeResult) -> None:

@@ -13,8 +13,7 @@ from rocm_doctor.in_target import cure_patches, wrapping
 from rocm_doctor.smoke_run.training import gpu_variables
 from rocm_doctor.tables.recipes import BUILT_IN
 
-# Those that it imports, each with its folder.
-MODULES = {"lora_training.py": BUILT_IN / "trainer", "row_format.py": BUILT_IN / "trainer", "savings.py": BUILT_IN}
+MODULES = ("lora_training.py", "row_format.py", "savings.py")  # Of recipes/trainer/: those that it imports.
 _HELPERS = (wrapping.stand_in, wrapping.replace_operation)
 
 
