@@ -45,7 +45,7 @@ def _reference(tested: Any, examples: list[Example], training: Training) -> dict
     """Compute the gradients row by row, with eager attention, the cache and no trainer, so as to share no fault."""
     model = AutoModelForCausalLM.from_pretrained(training.model, dtype=torch.float32, attn_implementation="eager")
     model = add_adapters(model, training)
-    theirs = dict(tested.named_parameters())
+    theirs = dict(tested.named_parameters(remove_duplicate=False))  # A tied weight may come first by either name.
     for name, weight in model.named_parameters():
         source = theirs[name]
         if getattr(source, "quant_state", None):

@@ -127,7 +127,7 @@ def _shortfall(use: ModelUse, memory: int, case: Case) -> Finding:
 
 
 def _or_parts_in_ram(use: ModelUse, memory: int, case: Case) -> str:
-    """Offer a script the saving of recipes/trainer/savings.py, where it fits with that and with what changes no result."""
+    """Offer a script the saving of savings.py, where it fits with that and with what changes no result."""
     if not (use.size and use.size.per_layer_parameters and use.framework == "python") or use.method == "full":
         return ""
     as_it_is = replace(use, partly_in_ram=True)
