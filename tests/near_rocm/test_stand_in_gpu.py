@@ -256,7 +256,8 @@ def test_smoke_goes_on_with_parts_in_ram_when_loading_fills_the_gpu(smoke, train
 
     # The card's code asks the model on the same small GPU, and then merges the adapter into the stock model.
     code = "".join(re.findall(r"```python\n(.*?)```", (folder / "adapter/README.md").read_text(), re.DOTALL))
-    subprocess.run([training_python, "-c", code], env=os.environ | stand_in | limit, cwd=folder, check=True)
+    env = os.environ | stand_in | limit | {"HF_HUB_OFFLINE": "1"}
+    subprocess.run([training_python, "-c", code], env=env, cwd=folder, check=True)
     assert "partly_in_ram=True" in training_script(load_record(folder))
 
 
