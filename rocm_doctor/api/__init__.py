@@ -17,6 +17,8 @@ from rocm_doctor.attempts.job import words_of
 from rocm_doctor.core.findings import Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.display.results import render as render
+from rocm_doctor.healing.options import JobHealOptions, refuse_the_other_form
+from rocm_doctor.healing.result import JobHealResult
 from rocm_doctor.kernel_trials.plan import KernelOptions
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.logs.causes import Explanation, explain_scan
@@ -37,6 +39,7 @@ from rocm_doctor.workflows.dialogue import Consent, Dialogue, Question
 from rocm_doctor.workflows.explain import kernel_log_around
 from rocm_doctor.workflows.fix import FixOptions, FixResult
 from rocm_doctor.workflows.heal import HealResult
+from rocm_doctor.workflows.heal_job import heal_job
 from rocm_doctor.workflows.job_files import for_job
 from rocm_doctor.workflows.option_values import gathered
 from rocm_doctor.workflows.other_builds import BuildOptions
@@ -128,18 +131,34 @@ def rehearse(command: PathLike | Sequence[PathLike], **given: Any) -> RehearsalR
     `command` is its words, a line for a shell, or the Path of a script or a notebook.
     """
     options = gathered(rehearsing.RehearsalOptions, given)
-    words = (
-        words_of(command) if isinstance(command, str) else [command] if isinstance(command, os.PathLike) else command
-    )
-    return rehearsing.rehearse([os.fspath(word) for word in words], options, _dialogue(given))
+    return rehearsing.rehearse(_words(command), options, _dialogue(given))
 
 
-@with_options(SmokeOptions, "python yes allow_system static download wheels replace_sdk index_url torch_index tables")
-def heal(*, files: Files = (), repair_file: PathLike | None = None, **given: Any) -> HealResult:
-    """Do the whole job: `fix`, `kernels`, then `smoke`. `result.passed`: the run passed, and no error is left."""
+@with_options(
+    SmokeOptions,
+    "python yes allow_system static download wheels replace_sdk index_url torch_index tables",
+    JobHealOptions,
+)
+def heal(
+    *, command: Files | None = None, files: Files = (), repair_file: PathLike | None = None, **given: Any
+) -> HealResult | JobHealResult:
+    """Do the whole job: `fix`, `kernels`, then `smoke`. `result.passed`: the run passed, and no error is left.
+
+    With a `command`, as `rehearse` takes it, that job is the proof, and is edited where a rehearsal shows that to
+    cure it. Its files change only with `yes`, or if `ask` agrees. `copy` writes them elsewhere. See `result.diff`.
+    """
     request, mirrors = gathered(Request, given), gathered(Mirrors, given)
+    refuse_the_other_form(command is not None, {"files": files, "repair_file": repair_file, **given}, {})
+    if command is not None:
+        return heal_job(_words(command), request, gathered(JobHealOptions, given), mirrors, _dialogue(given))
     options, saved = gathered(SmokeOptions, given), Path(repair_file).expanduser() if repair_file else None
     return healing.heal(request, options, mirrors, _dialogue(given), _paths(files), saved)
+
+
+def _words(command: Files) -> list[str]:
+    if isinstance(command, str):
+        return words_of(command)
+    return [os.fspath(word) for word in ([command] if isinstance(command, os.PathLike) else command)]
 
 
 def _paths(files: Files) -> list[Path]:

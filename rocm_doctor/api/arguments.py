@@ -27,10 +27,14 @@ _NOT_OPTIONS = ("named", "mirrors", "bounds")
 _DEFAULTS = {"gpu": None, "labels": ()}  # Where they are not the field's.
 
 
-def with_options(own: type[msgspec.Struct], shared: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Replace a function's `**given` by the fields of `own`, the options named in `shared`, and the callbacks."""
+def with_options(
+    own: type[msgspec.Struct], shared: str, *more: type[msgspec.Struct]
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Replace a function's `**given` by the fields of `own` and `more`, the `shared` options, and the callbacks."""
     options = {name: _SHARED[name] for name in shared.split()}
-    options |= {field.encode_name: field for field in fields(own) if field.name not in _NOT_OPTIONS}
+    options |= {
+        field.encode_name: field for kind in (*more, own) for field in fields(kind) if field.name not in _NOT_OPTIONS
+    }
     keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     added = [keyword(name, default=_DEFAULTS.get(name, field.default)) for name, field in options.items()]
     added += [keyword(name, default=None) for name in ("ask", "on_event", "cancel")]

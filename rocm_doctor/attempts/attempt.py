@@ -18,7 +18,7 @@ from rocm_doctor.attempts.containment.reaper import Order, reaped
 from rocm_doctor.attempts.containment.sandbox import Containment, Sandbox, sandbox
 from rocm_doctor.attempts.ending import Failure, examine_if_possible, interpreter_of, judge_ending
 from rocm_doctor.attempts.instruments import Instruments
-from rocm_doctor.attempts.job import job_command, search_path
+from rocm_doctor.attempts.job import as_typed, job_command, search_path
 from rocm_doctor.attempts.monitor import STACK_SIGNAL, End, JobMonitor, Limits
 from rocm_doctor.attempts.observing import Observation, OwnEvents, observing
 from rocm_doctor.attempts.variant import Variant
@@ -65,14 +65,7 @@ class Attempt:
 
     @property
     def as_typed(self) -> tuple[str, ...]:
-        """The command that really runs the job from a shell. A notebook has none."""
-        program, *rest = self.job.words
-        if program.lower().endswith(".ipynb"):
-            return ()
-        if program.endswith(".py") and not shutil.which(program):
-            return (self.python or "python", *self.job.words)
-        chosen = shutil.which(program, path=search_path(self.job.python))
-        return (program if chosen in (None, shutil.which(program)) else str(chosen), *rest)
+        return as_typed(self.job.words, self.job.python, self.python)
 
 
 def _order(job: Job, variant: Variant, instruments: Instruments, scratch: Path) -> Order:

@@ -49,6 +49,17 @@ def job_command(words: Sequence[str], python: str | None, scratch: Path, edits: 
     return [_interpreter(python), *words] if _is_script(words[0]) else list(words)
 
 
+def as_typed(words: Sequence[str], given: str | None, trained: str | None = None) -> tuple[str, ...]:
+    """Give the command that really runs a job from a shell, with the Python that was given. A notebook has none."""
+    program, *rest = words
+    if program.lower().endswith(".ipynb"):
+        return ()
+    if program.endswith(".py") and not shutil.which(program):
+        return (trained or (_interpreter(given) if given else "python"), *words)
+    chosen = shutil.which(program, path=search_path(given))
+    return (program if chosen in (None, shutil.which(program)) else str(chosen), *rest)
+
+
 def search_path(python: str | None) -> str:
     path = os.environ.get("PATH", os.defpath)
     return os.path.dirname(_interpreter(python)) + os.pathsep + path if python else path

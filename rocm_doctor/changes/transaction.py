@@ -259,6 +259,11 @@ class OneChange:
     change: Transaction | None = None
     held: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
+    @property
+    def number(self) -> int | None:
+        """The number that `undo` knows it by, while anything of it stands."""
+        return self.change.journal.id if self.change and self.change.journal.started else None
+
     @contextlib.contextmanager
     def part(self, environment: Environment, cancel: threading.Event | None) -> Iterator[Transaction]:
         """Open a part. If it fails, the earlier ones stay for as long as the whole does."""

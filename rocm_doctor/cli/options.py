@@ -106,4 +106,10 @@ torch_index_option = click.option(
 device_option = partial(click.option, "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
 dtype_option = partial(click.option, "--dtype", type=click.Choice(["bf16", "fp16", "fp32"]))
 apply_option = click.option("--apply", is_flag=True, help="Make the cures hold for every Python of the environment.")
+patience_option = click.option(
+    "--patience", type=click.IntRange(min=1), metavar="SECONDS", help="Call a pause this long a hang. Default: 45."
+)
+uncontained_option = click.option(
+    "--uncontained", is_flag=True, help="Where namespaces are not allowed, run in a copy of the working folder."
+)
 job_argument = click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)

@@ -17,12 +17,10 @@ _POSITIVE = click.IntRange(min=1)
 )
 @click.option("--steps", type=_POSITIVE, metavar="N", help="Make this many steps. Default: 6 to 60, by their speed.")
 @click.option("--time-limit", type=_POSITIVE, metavar="SECONDS", help="Give up after this. Default: 1200.")
-@click.option("--patience", type=_POSITIVE, metavar="SECONDS", help="Call a pause this long a hang. Default: 45.")
+@options.patience_option
 @click.option("--python", metavar="PATH", help="The environment to run it in. Default: the active one.")
 @click.option("--allow-network", is_flag=True, help="Let the job use the network. Its own uploads then really happen.")
-@click.option(
-    "--uncontained", is_flag=True, help="Where namespaces are not allowed, run in a copy of the working folder."
-)
+@options.uncontained_option
 @options.apply_option
 @options.yes_option
 @options.allow_system_option

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from rocm_doctor.attempts.containment.sandbox import Containment
 from rocm_doctor.core.findings import Report
-from rocm_doctor.display import files, kernels, rehearsal, repairs, tables
+from rocm_doctor.display import files, healing, kernels, rehearsal, repairs, tables
 from rocm_doctor.display.common_events import COMMON
 from rocm_doctor.display.common_events import Renderers as Renderers
 from rocm_doctor.files.correcting import Correction
+from rocm_doctor.healing.result import Fragments, JobHealResult
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.outputs.text import report_lines
 from rocm_doctor.rehearsal.result import RehearsalResult
@@ -35,6 +36,9 @@ IN_FULL: Renderers = COMMON | {
     SmokeResult: result_lines,
     Containment: rehearsal.exposure_lines,
     RehearsalResult: rehearsal.rehearsal_lines,
+    events.ProvenEdits: lambda proven: healing.edit_lines(proven.edits),
+    Fragments: healing.fragment_lines,
+    JobHealResult: healing.job_heal_lines,
     events.HardwareTest: _test_lines,
 }
 

@@ -7,9 +7,11 @@ from rocm_doctor.core.findings import Report
 from rocm_doctor.display.brief.layout import summary_lines
 from rocm_doctor.display.brief.results import SUMMARIES, summary_of
 from rocm_doctor.display.events import IN_FULL, Renderers, lines_of
+from rocm_doctor.display.healing import edit_lines, job_heal_lines
 from rocm_doctor.display.pins import pin_lines
 from rocm_doctor.display.repairs import plan_lines
 from rocm_doctor.display.summaries import fix_result_lines, go_ahead_lines, heal_result_lines
+from rocm_doctor.healing.result import JobHealResult
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.logs.causes import Explanation
 from rocm_doctor.logs.text import explanation_lines
@@ -24,7 +26,9 @@ from rocm_doctor.workflows.dialogue import Notice, Question
 from rocm_doctor.workflows.fix import FixResult
 from rocm_doctor.workflows.heal import HealResult
 
-ApiResult = Report | Explanation | FixResult | Pin | SmokeResult | KernelResult | RehearsalResult | HealResult
+ApiResult = (
+    Report | Explanation | FixResult | Pin | SmokeResult | KernelResult | RehearsalResult | HealResult | JobHealResult
+)
 
 
 def _heal_lines(result: HealResult) -> list[Line]:
@@ -42,9 +46,11 @@ _VERBOSE: Renderers = IN_FULL | {
     FixResult: fix_result_lines,
     Pin: pin_lines,
     HealResult: heal_result_lines,
+    JobHealResult: lambda result: [*edit_lines(result.edits), *job_heal_lines(result)],
 }
 _LINES: Renderers = _VERBOSE | dict.fromkeys(SUMMARIES, lambda result: summary_lines(summary_of(result)))
 _LINES[HealResult] = _heal_lines
+_LINES[JobHealResult] = lambda result: [*edit_lines(result.edits), *summary_lines(summary_of(result))]
 
 
 def render(result: ApiResult, *, verbose: bool = False) -> str:

@@ -55,16 +55,21 @@ def from_hit(hit: Hit) -> Symptom:
     return readings[signature.reading](symptom, hit.groups) if signature.reading in readings else symptom
 
 
+def installable(missing: str) -> str | None:
+    """Name the package that has a missing module, if the tables know it, and it is of use on ROCm."""
+    usable = ((name, row) for name, row in known_packages().items() if row.on_rocm == "fine")
+    return next((name for name, row in usable if missing in [name, *map(canonicalize_name, row.modules)]), None)
+
+
 def named_repair(cause: str, symptom: Symptom) -> str | None:
     """Give a repair that names its package, if the tables know it: PyPI may give a module's name to another."""
+    if cause == "package-missing" and (package := installable(symptom.package)) and not in_family(package):
+        advice = _(
+            "Install it with that interpreter: python -m pip install {name}. If it depends on torch, run "
+            "`rocm-doctor guard` first."
+        )
+        return advice.format(name=package)
     for name, row in known_packages().items():
-        is_missing = cause == "package-missing" and symptom.package in [name, *map(canonicalize_name, row.modules)]
-        if is_missing and row.on_rocm == "fine" and not in_family(name):
-            advice = _(
-                "Install it with that interpreter: python -m pip install {name}. If it depends on torch, run "
-                "`rocm-doctor guard` first."
-            )
-            return advice.format(name=name)
         modules = row.modules if cause == "cuda-only-extension" and row.on_rocm != "fine" and not symptom.advice else ()
         if any(re.search(rf"(?i)(?<![a-z]){module}(?![a-z])", symptom.line.text) for module in modules):
             return _("Remove {name}, or install its ROCm build.").format(name=name)

@@ -11,6 +11,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.models.goal import Goal, GoalOfFiles
 from rocm_doctor.core.models.recipe import DEFAULT, HUB_ID, NOT_GEMMA, TINY
 from rocm_doctor.core.tables import Model, Tables
+from rocm_doctor.core.versions import name_of
 from rocm_doctor.models.sizes import known_architecture, measure, read_architecture, size_of, stored_bits
 from rocm_doctor.tables.recipes import load_recipe
 
@@ -57,9 +58,11 @@ def job_goal(
 ) -> Goal:
     """Make the goal of a job. `--recipe` and `--model` come before its files."""
     goal = load_goal(recipe or (None if job.is_gemma4 or model else NOT_GEMMA), model, tables, cached)
-    goal = msgspec.structs.replace(
-        goal, requirements=(*goal.requirements, *job.requirements), of_files=job.requirements
-    )
+    floors = goal.requirements
+    if job.has_own_trainer:
+        used = {"torch", *(("transformers", *map(name_of, job.requirements)) if job.is_gemma4 else ())}
+        floors = tuple(text for text in floors if name_of(text) in used)
+    goal = msgspec.structs.replace(goal, requirements=(*floors, *job.requirements), of_files=job.requirements)
     if model or not job.model_id:
         return goal
     return msgspec.structs.replace(

@@ -57,7 +57,8 @@ class Extension:
         if arguments.startswith("-") and arguments not in ("-h", "--help", "--version"):
             arguments = f"check {arguments}"
         variables = {}
-        if re.match(r"(rehearse|run)\s", arguments):  # A kernel is not activated, and the job's `python` is to be its.
+        # A kernel is not activated, and the job's `python` is to be its.
+        if re.match(r"(rehearse|run|heal(\s.*)?\s--)\s", arguments):
             variables["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
         self._told = []  # A report on the environment would mislead without the warning.
         self._ipython.user_ns["_exit_code"] = run_in_page(self._ipython, f"{self._doctor} {arguments}", variables)

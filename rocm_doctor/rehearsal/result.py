@@ -84,7 +84,8 @@ def result_of(runs: Sequence[Judged], trials: KernelResult | Skipped | None, sec
     found += [finding for finding in runs[-1].findings if (finding.id, finding.severity) not in known]
     distinct = {(finding.id, finding.severity, finding.location): finding for finding in reversed(found)}
     findings = ending_findings(last, list(distinct.values())[::-1])
-    findings = with_edits(findings, last.job.words, last.job.folder)
+    if not last.variant.edits:  # An edit names places in the files on disk.
+        findings = with_edits(findings, last.job.words, last.job.folder)
     findings += trials.findings if isinstance(trials, KernelResult) else ()
     checked = dict.fromkeys(ruling.rule.id for ruling in rulings if record.steps and not ruling.skipped)
     skipped = {r.rule.id: Skipped(r.rule.id, r.skipped, r.rule.layer) for r in rulings[::-1] if r.skipped}

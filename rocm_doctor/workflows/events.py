@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rocm_doctor.core.findings import Finding, Report
     from rocm_doctor.core.tables import Tables
     from rocm_doctor.files.correcting import Correction
+    from rocm_doctor.healing.result import Fragments, JobHealResult, KeptEdit
     from rocm_doctor.kernel_trials.result import KernelResult
     from rocm_doctor.machine.diagnosis import Diagnosis
     from rocm_doctor.machine.outputs.next_steps import NextStep
@@ -33,6 +34,7 @@ Value: TypeAlias = """(
     | Preview | Repaired | LeftToUser | Undoable | Exported | Guard | Installation
     | UndoPreview | UndoResult | Pruning | Correction | Diff | LeftInFiles | NewTables
     | KernelResult | SmokeProgress | SmokeResult | Containment | RehearsalResult | HardwareTest
+    | ProvenEdits | Fragments | JobHealResult
 )"""
 
 
@@ -145,6 +147,12 @@ class LeftInFiles(NamedTuple):
 
     left: Sequence[Finding]
     withdrawn: Sequence[Finding]
+
+
+class ProvenEdits(NamedTuple):
+    """The edits that `heal` has found for a job, before any is written."""
+
+    edits: Sequence[KeptEdit]
 
 
 class NewTables(NamedTuple):

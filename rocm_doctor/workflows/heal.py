@@ -135,7 +135,7 @@ def _step_after(
     """Choose what follows: the errors first, then what the smoke run asks for, then the user's own job."""
     if not errors and smoke and smoke.next_command:
         return NextStep(smoke.next_command)
-    if errors or any(file.suffix in (".py", ".ipynb") for file in files):
+    if errors or any(file.suffix in (".py", ".ipynb", ".sh", ".md") for file in files):
         return next_step(diagnosis.case, errors, list(map(str, files)), after="heal")
     return NextStep(f"{diagnosis.case.bare_command('rehearse')} {OWN_JOB}")
 

@@ -13,7 +13,7 @@ from rocm_doctor.attempts.containment.sandbox import Containment, best_containme
 from rocm_doctor.attempts.instruments import Instruments, Shortening
 from rocm_doctor.attempts.job import check_startable
 from rocm_doctor.attempts.monitor import PATIENCE, TIME_LIMIT, Limits
-from rocm_doctor.attempts.variant import AS_WRITTEN
+from rocm_doctor.attempts.variant import AS_WRITTEN, Variant
 from rocm_doctor.core.errors import Cancelled, DoctorError, stop_if_cancelled
 from rocm_doctor.core.findings import Skipped
 from rocm_doctor.core.i18n import _
@@ -58,13 +58,15 @@ class RehearsalOptions(msgspec.Struct, frozen=True, kw_only=True):
         return command_without_secrets(["rocm-doctor", "rehearse", *flags, *more, "--", *words])[0]
 
 
-def _attempt(job: Job, instruments: Instruments, box: Containment, limits: Limits, dialogue: Dialogue) -> Judged:
+def _attempt(
+    job: Job, variant: Variant, instruments: Instruments, box: Containment, limits: Limits, dialogue: Dialogue
+) -> Judged:
     def on_tick(record: JobRecord) -> None:
         stop_if_cancelled(dialogue.cancel)
         if record.events["began"] and not record.startup_seconds:  # The monitor sets that after this tick.
             dialogue.progress(_("It trains. Watching its steps…"))
 
-    return judged(attempt(job, AS_WRITTEN, instruments, box, limits, on_tick))
+    return judged(attempt(job, variant, instruments, box, limits, on_tick))
 
 
 def _is_worth_running_uncut(short: Judged, seconds_left: float) -> bool:
@@ -80,22 +82,24 @@ def _is_worth_running_uncut(short: Judged, seconds_left: float) -> bool:
     return whole.seconds - record.startup_seconds < (SHORT_RUN_SECONDS if in_doubt else TRIVIAL_RUN_SECONDS)
 
 
-def _attempts(job: Job, box: Containment, options: RehearsalOptions, dialogue: Dialogue) -> list[Judged]:
+def rehearsed(
+    job: Job, variant: Variant, box: Containment, options: RehearsalOptions, dialogue: Dialogue
+) -> list[Judged]:
     """Make the short attempt, and a whole one where that is quick."""
     dialogue.progress(_("Rehearsing: {command}").format(command=command_without_secrets(job.words)[0]))
     whole = Instruments(heartbeat=True, withholding=True)
     short = replace(whole, tracing=True, timing=True, shortening=Shortening(options.steps, options.to_end))
-    first = _attempt(job, short, box, Limits(options.time_limit, options.patience), dialogue)
+    first = _attempt(job, variant, short, box, Limits(options.time_limit, options.patience), dialogue)
     left = options.time_limit - first.run.seconds
     # What a job does through the network or outside a copy really happens, and must not happen twice.
     if not (options.to_end and box.own_network and _is_worth_running_uncut(first, left)):
         return [first]
     dialogue.progress(_("The whole job is quick, so it is also run uncut…"))
-    second = _attempt(job, whole, box, Limits(min(left, 3 * SHORT_RUN_SECONDS), options.patience), dialogue)
+    second = _attempt(job, variant, whole, box, Limits(min(left, 3 * SHORT_RUN_SECONDS), options.patience), dialogue)
     return [first, second] if second.run.end == "exited" else [first]
 
 
-def _trials(run: Attempt, options: RehearsalOptions, dialogue: Dialogue) -> KernelResult | Skipped:
+def shape_trials(run: Attempt, options: RehearsalOptions, dialogue: Dialogue) -> KernelResult | Skipped:
     """Try the kernels at the job's shapes, or say why they were not tried."""
     if not (plan := shape_plan(run.record)):
         return Skipped("kernel-wrong", _("the job called neither attention nor a linear layer of torch"), "torch")
@@ -111,12 +115,12 @@ def _trials(run: Attempt, options: RehearsalOptions, dialogue: Dialogue) -> Kern
         return Skipped("kernel-wrong", str(error), "torch")
 
 
-def _consents(box: Containment, options: RehearsalOptions, dialogue: Dialogue) -> bool:
+def consents(box: Containment, uncontained: bool, dialogue: Dialogue, question: str) -> bool:
     """Say what a job could still reach here, before anything runs. `--yes` is no consent to that."""
-    if options.uncontained or dialogue.is_unattended:
+    if uncontained or dialogue.is_unattended:
         dialogue.report(box, aside=True)
-        return options.uncontained
-    return dialogue.agrees(Question("consent", _("Rehearse in a copy of the working folder?"), [box]))
+        return uncontained
+    return dialogue.agrees(Question("consent", question, [box]))
 
 
 def rehearse(
@@ -125,13 +129,13 @@ def rehearse(
     began, job = time.monotonic(), Job(tuple(words), options.python, folder or os.getcwd())
     check_startable(job.words, job.python)
     box = best_containment(job.folder, own_network=not options.allow_network)
-    if box.exposed and not _consents(box, options, dialogue):
+    if box.exposed and not consents(box, options.uncontained, dialogue, _("Rehearse in a copy of the working folder?")):
         result = refusal(shell(*words), box, options.command(words, "--uncontained"))
     else:
         options = replace(options, uncontained=bool(box.exposed))
-        runs = _attempts(job, box, options, dialogue)
+        runs = rehearsed(job, AS_WRITTEN, box, options, dialogue)
         first = runs[0].run
-        trials = _trials(first, options, dialogue) if first.record.events["began"] else None
+        trials = shape_trials(first, options, dialogue) if first.record.events["began"] else None
         result = result_of(runs, trials, time.monotonic() - began)
         if result.passed:
             real_run = command_without_secrets(["rocm-doctor", "run", "--watch", "--", *first.as_typed])[0]

@@ -19,6 +19,7 @@ class GoalOfFiles(NamedTuple):
     is_gemma4: bool = True
     four_bit: bool = False
     requirements: tuple[str, ...] = ()
+    has_own_trainer: bool = False  # Our recipe will not be run, so what only that needs is not required.
 
 
 class Goal(msgspec.Struct, frozen=True, kw_only=True):

@@ -62,7 +62,7 @@ def _applied_plans(result: HealResult) -> list[Plan]:
     return [*repeated, *(result.fix.plans if result.fix.status == "applied" else ())]
 
 
-def _change_text(change: PackageChange) -> str:
+def change_text(change: PackageChange) -> str:
     if not change.new:
         return _("{name} removed").format(name=change.name)
     if change.old == change.new:
@@ -86,8 +86,8 @@ def _changes_part(result: HealResult) -> Part:
     plans = _applied_plans(result)
     aims = {name for finding in result.before.findings if finding.fix for name in finding.fix.changes}
     changes = sorted((c for plan in plans for c in plan.changes), key=lambda c: (c.name not in aims, not c.old))
-    first = [_change_text(change) for change in changes if change.name in aims]
-    texts = [*first, *_settings(result, plans), *map(_change_text, changes[len(first) :])]
+    first = [change_text(change) for change in changes if change.name in aims]
+    texts = [*first, *_settings(result, plans), *map(change_text, changes[len(first) :])]
     if not texts:
         said = result.undo_commands or result.fix.status == "refused"
         return always(() if said else [Line(_("Nothing was changed."))])

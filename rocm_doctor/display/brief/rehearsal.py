@@ -8,7 +8,7 @@ from rocm_doctor.machine.outputs.next_steps import NextStep
 from rocm_doctor.rehearsal.result import RehearsalResult
 
 
-def _not_proven(result: RehearsalResult) -> list[str]:
+def not_proven(result: RehearsalResult) -> list[str]:
     if not (result.steps and result.passed):
         return []
     rest = [_("The rest of the run: it was cut short.")] if result.attempts < 2 else []
@@ -32,7 +32,7 @@ def rehearsal_summary(result: RehearsalResult) -> Summary:
             part(Weight.DETAIL, titled(what_was_seen, seen), titled(what_was_seen, seen[:1]), seen[:1]),
             part(Weight.DETAIL, [clipped(line, 4) for line in example], ()),
             part(Weight.NEWS, *(titled(whole_run, [*whole[:count], *crowded]) for count in (None, 3, 1))),
-            not_proven_part(_not_proven(result)),
+            not_proven_part(not_proven(result)),
         ]
     else:
         parts += [part(Weight.NEWS, map(prose, full.withheld_facts(result)))]

@@ -33,8 +33,10 @@ def next_step(
     after: Literal["check", "fix", "heal"] = "check",
     options: str = "",
 ) -> NextStep:
-    """Choose what follows the command `after`, which is never advised again. `options` name the user's mirrors."""
+    """Choose what follows the command `after`, which is not advised again as it was. `options` name any mirrors."""
     errors = [finding for finding in problems if finding.severity == "error"]
+    if after == "heal" and all(error.location for error in errors) and (start := _start_of_job(files)):
+        return NextStep(f"{case.bare_command('heal')} -- {start}")
     if after != "fix" and any(finding.fix and finding.fix.edits for finding in problems):
         return NextStep(case.command("fix", *files))
     if files and (relock := _lock_command(case, problems, options)):
@@ -50,6 +52,12 @@ def next_step(
     if job := next((file for file in files if file.endswith((".py", ".ipynb"))), None):
         return NextStep(f"{case.bare_command('rehearse')} -- {shell(*['python'] * job.endswith('.py'), job)}")
     return NextStep(case.bare_command("heal") if files else case.command("smoke"))
+
+
+def _start_of_job(files: Sequence[str]) -> str | None:
+    """Guess the command that runs these files. A script of the shell may start the others."""
+    programs = {".sh": ["bash"], ".ipynb": [], ".py": ["python"], ".md": []}
+    return next((shell(*programs[end], file) for end in programs for file in files if file.endswith(end)), None)
 
 
 def command_for(error: Finding) -> str:
