@@ -1,7 +1,6 @@
 """The search for changes that work: propose, try, confirm, keep. Whoever searches gives each step as a function."""
 
 import math
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic, Literal, TypeVar
@@ -22,12 +21,12 @@ class Budget:
 
     attempts: float = math.inf
     seconds: float = math.inf
+    elapsed: Callable[[], float] = lambda: 0.0  # Seconds, by the clock of whoever searches.
     spent: int = 0
-    began: float = field(default_factory=time.monotonic)
 
     @property
     def seconds_left(self) -> float:
-        return self.seconds - (time.monotonic() - self.began)
+        return self.seconds - self.elapsed()
 
     @property
     def reached(self) -> Limit | None:

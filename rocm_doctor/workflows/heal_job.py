@@ -1,6 +1,7 @@
 """`heal -- COMMAND`: repair the environment, correct the job, and try edits on it until it rehearses to its end."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import replace as with_fields
 
@@ -148,7 +149,8 @@ def _heal_command(
     words: Sequence[str], request: Request, options: JobHealOptions, mirrors: Mirrors, dialogue: Dialogue
 ) -> JobHealResult:
     check_startable(words, request.python)
-    original, budget, files = Draft(tuple(words)), Budget(options.attempts, options.time_limit), JobFiles(options.copy)
+    original, files, began = Draft(tuple(words)), JobFiles(options.copy), time.monotonic()
+    budget = Budget(options.attempts, options.time_limit, lambda: time.monotonic() - began)
     request = replace(request, python=python_of(words, request.python))
     box = best_containment(os.getcwd(), own_network=not options.allow_network)
     question = _("Rehearse up to {count} times in a copy of the working folder?").format(count=options.attempts)
@@ -163,7 +165,7 @@ def _heal_command(
         with_next_step(result, draft, files, request.python, dialogue),
         command=command_without_secrets(draft.words)[0],
         command_changed=draft.words != original.words,
-        seconds=round(budget.seconds - budget.seconds_left, 1),
+        seconds=round(budget.elapsed(), 1),
     )
 
 

@@ -32,7 +32,7 @@ def test_it_stops_at_either_limit_with_what_it_has():
     search, kept = climbing(Budget(attempts=3))
     search.keep_all()
     assert (kept, search.stopped_by, search.budget.spent) == ([0, 2], "attempts", 3)
-    search, kept = climbing(Budget(seconds=0))
+    search, kept = climbing(Budget(seconds=5, elapsed=lambda: 6))
     assert (search.keep_one(), kept, search.stopped_by) == (False, [0], "time")
 
 
