@@ -11,6 +11,7 @@ from rocm_doctor.core.machine.case import Case
 from rocm_doctor.core.machine.snapshot import Live
 from rocm_doctor.core.models.architecture import Architecture
 from rocm_doctor.core.models.goal import Precision
+from rocm_doctor.core.text import GIB
 from rocm_doctor.models.goals import judged_goal
 from rocm_doctor.models.hub_caches import cached_config
 from rocm_doctor.models.sizes import read_architecture
@@ -30,6 +31,8 @@ from rocm_doctor.probes.trial_plan import (
 from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.rules.machine.live_rules import spare_gpus, wanted_precision
 from rocm_doctor.rules.trial_rules import describe
+
+SPARE_RAM_BYTES = 12 * GIB
 
 
 class NothingToTry(DoctorError):
@@ -68,10 +71,24 @@ def _judged_model(case: Case) -> tuple[str, Architecture]:
     raise UnknownShapes(message.format(model=goal.model_id))
 
 
+def has_spare_ram(case: Case) -> bool:
+    """Tell whether trials on the CPU may spend memory to save time."""
+    return (case.snapshot.system.usable_ram_bytes or 0) >= SPARE_RAM_BYTES
+
+
+def _torch_and_its_gpus(case: Case, options: KernelOptions, runner: TrialRunner) -> Live:
+    """Import torch and list its GPUs, unless the diagnosis has just done so with success."""
+    requests = [TrialRequest("import", "torch"), *[TrialRequest("devices", "torch")] * (options.device != "cpu")]
+    live = case.snapshot.live or Live()
+    passed = tuple(t for t in live.trials if t.result == "ok" and TrialRequest(t.kind, t.subject) in requests)
+    if len(passed) < len(requests):
+        return runner.run(requests, until_failure=True)
+    return Live(trials=passed, devices=None if options.device == "cpu" else live.devices)
+
+
 def _gpus(case: Case, options: KernelOptions, runner: TrialRunner) -> list[list[str]]:
     """Group the GPUs by kind. None at all means the CPU."""
-    listing = [TrialRequest("devices", "torch")] * (options.device != "cpu")
-    live: Live = runner.run([TrialRequest("import", "torch"), *listing], until_failure=True)
+    live = _torch_and_its_gpus(case, options, runner)
     if live.trials[-1].failed:
         message = _("torch does not work here, so no kernel can be tried ({reason}). Run: {command}")
         raise NothingToTry(message.format(reason=describe(live.trials[-1]), command=case.command("check")))

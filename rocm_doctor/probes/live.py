@@ -81,12 +81,14 @@ def with_live_probes(
     installed = [package.name for package in snapshot.packages if package.is_there]
     imports = [TrialRequest("import", subject) for name, subject in IMPORTS.items() if name in installed]
     listing = [TrialRequest("devices", "torch")] if snapshot.hardware == "probed" else []
+    # A GPU's trials do not wait for the libraries. A torch that is built for none is imported only once.
+    with_torch, apart = (imports, []) if snapshot.torch.backend == "cpu" else ([], imports)
     with host.threads(1) as pool:
-        libraries = pool.submit(TrialRunner(runner).run, imports)
-        live = TrialRunner(runner).run([TrialRequest("import", "torch"), *listing], until_failure=True)
+        libraries = pool.submit(TrialRunner(runner).run, apart)
+        first = [TrialRequest("import", "torch"), *listing, *with_torch]
+        live = TrialRunner(runner).run(first, until_failure=not with_torch)
         gpus, requests = live.devices or (), model_trials(model, installed)
         on_gpus = _on_gpus(host, runner, gpus, gpu_jobs(gpus, requests, _deciding(requests, doubts), dtype))
-        trials = [*live.trials, *on_gpus]
-        if trials[0].result == "ok":  # Where torch itself fails, the libraries' failures add nothing.
-            trials += libraries.result().trials
-    return replace(snapshot, live=replace(live, trials=tuple(trials)))
+        trials = (*live.trials, *on_gpus, *libraries.result().trials)
+    # Where torch itself fails, the libraries' failures add nothing.
+    return replace(snapshot, live=replace(live, trials=trials if trials[0].result == "ok" else trials[:1]))

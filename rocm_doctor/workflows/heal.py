@@ -12,25 +12,21 @@ from rocm_doctor.core.findings import Finding, Report
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.models.recipe import FOUR_BIT, HUB_ID
 from rocm_doctor.environment.environment import Environment
-from rocm_doctor.kernel_trials.plan import KernelOptions, NothingToTry
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.machine.outputs.next_steps import OWN_JOB, NextStep, next_step
 from rocm_doctor.reports.lines import Remark
-from rocm_doctor.rules.machine import having
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
-from rocm_doctor.smoke_run.plan import SmokeOptions, check_inputs, expected_device
-from rocm_doctor.smoke_run.readiness import errors_left, sinking_errors
+from rocm_doctor.smoke_run.plan import SmokeOptions, check_inputs
+from rocm_doctor.smoke_run.readiness import errors_left
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
-from rocm_doctor.workflows.dialogue import Diagnosed, Dialogue
-from rocm_doctor.workflows.events import ErrorsLeft, Outcome, Stage
+from rocm_doctor.workflows.dialogue import Dialogue
+from rocm_doctor.workflows.events import ErrorsLeft, Stage
 from rocm_doctor.workflows.fix import FixOptions, FixResult, apply_fixes, recover_and_diagnose
+from rocm_doctor.workflows.heal_proof import try_and_prove
 from rocm_doctor.workflows.job_files import for_job
-from rocm_doctor.workflows.kernels import try_and_cure
-from rocm_doctor.workflows.other_builds import BuildOptions
 from rocm_doctor.workflows.repeat import Repeated, repeat
-from rocm_doctor.workflows.smoke import prove
 from rocm_doctor.workflows.undo import undo_command
 
 
@@ -81,26 +77,8 @@ def heal(
         if new_error or finding.id == "processor-unavailable":  # A tutorial would stop at that.
             dialogue.report(finding)
 
-    dialogue.report(Stage(3, _("Try the kernels")))
-    kernels = _kernels(diagnosis, options, mirrors, dialogue)
-    if kernels and kernels.transaction:
-        diagnosis = diagnose(request, cancel=dialogue.cancel)
-        dialogue.on_event(Diagnosed(diagnosis))
-        after = diagnosis.report
-    faults = kernels.errors if kernels else ()
-    sinking = (*sinking_errors(after, options.device), *faults)
-
-    dialogue.report(Stage(4, _("Prove")))
-    smoke, skipped = None, None
-    if kernels and kernels.safer_dtype and not options.dtype:
-        options, sinking = replace(options, dtype=kernels.safer_dtype), _incurable(after, options)
-    if sinking:
-        ids = ", ".join(dict.fromkeys(error.id for error in sinking))
-        skipped = _("The smoke run is skipped, since these errors would sink it: {ids}").format(ids=ids)
-        dialogue.report(Outcome("error", skipped))
-    else:
-        smoke = prove(request, diagnosis, options, mirrors, dialogue)
-        dialogue.report(smoke)
+    diagnosis, kernels, smoke, skipped = try_and_prove(request, diagnosis, options, mirrors, dialogue)
+    after, faults = diagnosis.report, kernels.errors if kernels else ()
     in_files = _errors_in(files, diagnosis, dialogue)
     undoing = [finding for finding in after.findings if finding.id == PROJECT_FIX and repair.not_kept]
     errors = (*undoing, *errors_left(after, options.device), *faults, *in_files)
@@ -172,26 +150,3 @@ def _errors_in(files: Sequence[Path], diagnosis: Diagnosis, dialogue: Dialogue) 
     errors = [finding for finding in check_files(files, diagnosis.case) if finding.severity == "error"]
     dialogue.report(*errors)
     return errors
-
-
-def _incurable(report: Report, options: SmokeOptions) -> tuple[Finding, ...]:
-    return tuple(error for error in sinking_errors(report, options.device) if error.id not in having("curable"))
-
-
-def _kernels(diagnosis: Diagnosis, options: SmokeOptions, mirrors: Mirrors, dialogue: Dialogue) -> KernelResult | None:
-    if errors := _incurable(diagnosis.report, options):
-        reason = _("{id} comes first").format(id=errors[0].id)
-    elif diagnosis.case.snapshot.hardware == "declared":
-        reason = _("the hardware was not examined")
-    else:
-        on_cpu = expected_device(diagnosis.report, options) == "cpu"
-        dtype = options.dtype or diagnosis.case.goal.precision
-        wanted = KernelOptions(device="cpu" if on_cpu else "cuda", dtype=dtype, apply=True)
-        try:
-            return try_and_cure(
-                diagnosis.case, wanted, dialogue, only_needed=True, builds=BuildOptions(mirrors=mirrors)
-            )
-        except NothingToTry as error:
-            reason = str(error)
-    dialogue.report(Outcome("skipped", f"{_('not tried')}: {reason}"))
-    return None

@@ -19,7 +19,7 @@ from rocm_doctor.environment.environment import Environment
 from rocm_doctor.environment.startup import inherited_variables
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.kernel_trials.cure_search import FOR_SPEED, Search
-from rocm_doctor.kernel_trials.plan import KernelOptions, KernelPlan, NothingToTry, plan_kernels
+from rocm_doctor.kernel_trials.plan import KernelOptions, KernelPlan, NothingToTry, has_spare_ram, plan_kernels
 from rocm_doctor.kernel_trials.result import KernelResult, kernel_result, once_applied, unfused_attention
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.probes.trial_runs import TrialRunner
@@ -35,6 +35,8 @@ from rocm_doctor.workflows.rights import require_rights
 from rocm_doctor.workflows.undo import recover
 
 TRIALS_PER_NOTICE = 20
+# glibc would hand each large tensor back to the system, and fresh pages take a third of the trials' time on a CPU.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 class JobTrials(NamedTuple):
@@ -67,12 +69,9 @@ class _Experiment:
         return list(cures) if all(cure.torch == self.torch for cure in cures) else []
 
     def runner(self, *, hooked: bool, python: str | None = None) -> TrialRunner:
-        env = {
-            **DEFAULTS,
-            **inherited_variables(),
-            **self.variables,
-            **(NO_GPU if self.options.device == "cpu" else {}),
-        }
+        env = {**DEFAULTS, **inherited_variables(), **self.variables}
+        if self.options.device == "cpu":
+            env = {**(KEEP_FREED_MEMORY if has_spare_ram(self.case) else {}), **env, **NO_GPU}
         env["ROCM_DOCTOR_CURES"] = "on" if hooked else "off"
         return TrialRunner(TaskRunner(python or self.case.snapshot.python.executable, env, self.dialogue.cancel))
 

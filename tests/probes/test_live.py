@@ -15,7 +15,7 @@ from rocm_doctor.probes.trial_plan import TrialRequest, all_reduce_trial, model_
 from rocm_doctor.probes.trial_runs import TrialRunner
 from rocm_doctor.tables.matrix import load_tables
 from tests.support.kernels import NARROW
-from tests.support.machines import HEALTHY
+from tests.support.machines import HEALTHY, machine
 from tests.support.trees import write
 
 
@@ -72,3 +72,19 @@ def test_every_gpu_is_tried_and_an_igpu_stays_out_of_the_all_reduce(monkeypatch)
     trials = live.with_live_probes(Host({}), HEALTHY, architecture_of(NARROW)).live.trials
     assert {trial.device for trial in trials if trial.kind == "attention"} == {"cuda:0", "cuda:1", "cuda:2"}
     assert [trial.device for trial in trials if trial.kind == "all-reduce"] == ["cuda:0,cuda:2"]
+
+
+@pytest.mark.parametrize(
+    ("torch", "results"),
+    [("", ["ok", "crashed", "ok"]), ("raise OSError", ["raised"]), ("import os; os.abort()", ["crashed"])],
+)
+def test_a_cpu_build_shares_its_child_with_the_libraries_and_each_is_blamed_for_its_own_fault(tmp_path, torch, results):
+    write(tmp_path, {"torch.py": torch, "datasets.py": "import os; os.abort()", "peft.py": "import torch"})
+    snapshot = machine(
+        hardware="declared",
+        torch={"backend": "cpu"},
+        python={"executable": sys.executable},
+        without=["transformers", "accelerate", "trl"],
+    )
+    probed = live.with_live_probes(Host({"PYTHONPATH": str(tmp_path)}), snapshot, architecture_of(NARROW))
+    assert [trial.result for trial in probed.live.trials] == results

@@ -15,13 +15,24 @@ from tests.support.kernels import injected
 from tests.support.machines import diagnosis_of, machine
 from tests.support.trees import stack, write
 
+COUNT_IMPORTS = """
+import os, sys
+
+def note(event, arguments):
+    if event == "import" and arguments[0] == "torch._C":
+        with open({file!r}, "a") as file:
+            print(os.getpid(), file=file)
+
+sys.addaudithook(note)
+"""
+
 
 @pytest.mark.slow
 def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken, tmp_path):
     """Its attention is also wrong for heads above 256."""
     env = injected(tmp_path, "wide_heads_wrong")
     torch_files = {path: path.stat().st_ino for path in broken.parent.parent.glob("lib/*/site-packages/torch/**/*.so")}
-    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--dtype", "fp32", "--python", broken, env=env)
+    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--python", broken, env=env)
     healed = json.loads(run.stdout)
     assert (run.returncode, healed.get("verdict")) == (0, "pass"), run.stderr
 
@@ -54,6 +65,16 @@ def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken, tmp_p
     assert doctor("undo", "--yes", "--python", broken).returncode == 0
     again = document("check", "--static", "--python", broken)["findings"]
     assert {finding["id"] for finding in again if finding["severity"] == "error"} == found.keys()
+
+
+@pytest.mark.slow
+def test_a_heal_imports_torch_once_for_each_diagnosis_once_for_the_trials_and_once_to_train(broken, tmp_path):
+    write(tmp_path, {"counting/sitecustomize.py": COUNT_IMPORTS.format(file=str(tmp_path / "imports"))})
+    env = {"PYTHONPATH": str(tmp_path / "counting")}
+    run = doctor("heal", "--yes", "--json", "--device", "cpu", "--python", broken, env=env)
+    healed = json.loads(run.stdout)
+    assert (run.returncode, healed["kernels"]["dtype"], healed["smoke"]["dtype"]) == (0, "fp32", "fp32"), run.stderr
+    assert len(set((tmp_path / "imports").read_text().split())) == 4
 
 
 def test_heal_skips_the_smoke_run_while_an_error_would_sink_it(tmp_path):
