@@ -57,8 +57,8 @@ def _bytes_beside_the_gpu(model: Any) -> int:
 
 def train_until(
     deadline: float, model: Any, tokenizer: Any, examples: list[Example], training: Training, job: Job
-) -> tuple[int, float]:
-    """Train, starting again with less each time that memory runs out. Return the steps made, and their seconds."""
+) -> list[float]:
+    """Train, starting again with less each time that memory runs out. Return when it began, and each step ended."""
     initial = {name: weight.detach().to("cpu", copy=True) for name, weight in adapter_weights(model).items()}
     memory.release()
     share = replace(job, batch=job.batch // job.ranks)
@@ -72,7 +72,7 @@ def train_until(
         try:
             positions = train(model, tokenizer, examples, sized, budget, logging_steps=1, disable_tqdm=True)
             channel.send(savings=Savings(_bytes_beside_the_gpu(model), positions.total, positions.left_out))
-            return len(budget.ends) - 1, budget.ends[-1] - budget.ends[0]
+            return budget.ends
         except (RuntimeError, MemoryError) as error:
             # With several ranks, the others are by now waiting in a collective.
             if job.ranks > 1 or not memory.ran_out(error) or not (reduced := memory.smaller(settings, job)):

@@ -1,6 +1,7 @@
 """Download one repository from Hugging Face or ModelScope into that library's own cache."""
 
 import errno
+import hashlib
 import os
 import threading
 from collections.abc import Callable
@@ -76,13 +77,50 @@ def _report_growth(folder: Path) -> None:
     channel.keep_sending(size)
 
 
+def _sha256(file: Path) -> str:
+    summary = hashlib.sha256()
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            summary.update(block)
+    return summary.hexdigest()
+
+
+def _fetch_resumably(url: str, file: Any, folder: Path) -> None:
+    """Put a large file among the cache's blobs, going on from where an earlier download ended.
+
+    huggingface_hub would start anew. It finds the blob afterwards, or downloads one that proved damaged.
+    """
+    from huggingface_hub import get_hf_file_metadata
+    from huggingface_hub.file_download import http_get
+    from huggingface_hub.utils import WeakFileLock, build_hf_headers
+
+    name = get_hf_file_metadata(url).etag
+    blob, lock = folder / "blobs" / name, folder.parent / ".locks" / folder.name / f"{name}.lock"
+    for path in (blob, lock):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with WeakFileLock(lock):
+        if blob.exists():
+            return
+        with (part := Path(f"{blob}.incomplete")).open("ab") as stream:
+            if (kept := stream.tell()) < file.size:
+                http_get(url, stream, resume_size=kept, headers=build_hf_headers(), expected_size=file.size)
+        if kept and _sha256(part) != file.lfs.sha256:
+            part.unlink()
+        else:
+            part.replace(blob)
+
+
 def _from_huggingface(repository: str, kind: str, patterns: list[str], patience: int) -> str:
-    from huggingface_hub import HfApi, constants, snapshot_download
+    from huggingface_hub import HfApi, constants, hf_hub_url, snapshot_download
 
     info = _promptly(lambda: HfApi().repo_info(repository, repo_type=kind, files_metadata=True), patience)
     wanted = [file for file in info.siblings or () if any(fnmatch(file.rfilename, glob) for glob in patterns)]
     channel.send(total=sum(file.size or 0 for file in wanted))
-    _report_growth(Path(constants.HF_HUB_CACHE, f"{kind}s--{repository.replace('/', '--')}"))
+    _report_growth(folder := Path(constants.HF_HUB_CACHE, f"{kind}s--{repository.replace('/', '--')}"))
+    for file in wanted:
+        cached = Path(folder, "snapshots", info.sha, file.rfilename).exists()
+        if file.lfs and file.size <= constants.MAX_HTTP_DOWNLOAD_SIZE and not cached:
+            _fetch_resumably(hf_hub_url(repository, file.rfilename, repo_type=kind, revision=info.sha), file, folder)
     return str(snapshot_download(repository, repo_type=kind, allow_patterns=patterns))
 
 

@@ -87,7 +87,7 @@ def load_encoder(training: Training) -> Encoder:
     return Encoder(tokenizer, training.form, training.labels)
 
 
-def load_model(training: Training) -> tuple[Any, list[str]]:
+def load_model(training: Training, model_class: Any = AutoModelForCausalLM) -> tuple[Any, list[str]]:
     """Return the model, and the names of the weights that its checkpoint lacked."""
     device = torch.cuda.current_device() if training.gpu else "cpu"
     options: dict[str, Any] = {"dtype": DTYPES[training.dtype]}
@@ -98,9 +98,9 @@ def load_model(training: Training) -> tuple[Any, list[str]]:
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=DTYPES[training.dtype],
         )
-    load = functools.partial(AutoModelForCausalLM.from_pretrained, device_map={"": device})
+    load = functools.partial(model_class.from_pretrained, device_map={"": device})
     if training.partly_in_ram:
-        load = functools.partial(savings.load_partly_in_ram, AutoModelForCausalLM, device=device)
+        load = functools.partial(savings.load_partly_in_ram, model_class, device=device)
     # On a GPU, newer transformers would fetch kernels from the Hub unasked, and fail where it is offline.
     model, info = load(training.model, output_loading_info=True, use_kernels=False, **options)
     for module in model.modules():

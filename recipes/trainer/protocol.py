@@ -1,6 +1,7 @@
 """The smoke job's arguments and the values it reports. Saved runs hold these, so a new field needs a default."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .row_format import Format
 
@@ -41,6 +42,7 @@ class Job:
     ranks: int = 1  # `batch` is that of all of them together.
     format_version: int = 1
     partly_in_ram: bool = False
+    shapes: dict[str, Any] | None = None  # A Gemma4Config's arguments: train random weights, and save nothing.
 
     @property
     def form(self) -> Format:
@@ -129,6 +131,7 @@ class Trained:
     seconds: float
     tokens: int
     digest: str  # Of the adapter's weights when training ended.
+    longest_row: int = 0  # In tokens.
     # The doctor fills these in from what the observer saw. Without adapters, it saw no step of the optimizer.
     adapters: int = 0
     without_gradient: list[str] = field(default_factory=list)

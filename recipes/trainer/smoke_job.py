@@ -17,7 +17,7 @@ from peft import PeftModel
 
 from ...in_target import channel
 from ...in_target.channel import Stop
-from . import gradients, memory, ranks, tiny
+from . import gradients, memory, random_weights, ranks, tiny
 from .budget import train_until
 from .evaluate import LOSS_ROWS, RELOAD_ROWS, Evaluator
 from .lora_training import Training, adapter_weights, add_adapters, choose_rows, load_encoder, load_model, save_adapter
@@ -30,6 +30,7 @@ EVALUATION_SHARE = 0.15  # Of the time that is left after loading, for each of t
 AFTERWARDS = 1.7
 REST_FOR_EVALUATION = 0.9
 MARGIN_SHARE = 0.02
+RANDOM_WEIGHTS_SECONDS = 12  # Of training.
 
 
 def _hardware(device: str) -> Hardware:
@@ -44,10 +45,13 @@ def _training(job: Job) -> Training:
     return Training(**shared, output=Path(job.folder, job.adapter))
 
 
-def _build_tiny_model(job: Job, rows: list[Row]) -> None:
+def _build_model(job: Job, rows: list[Row]) -> None:
     if ranks.is_first() and not Path(job.model).exists():
         texts = [job.system, job.prompt, *(row[part] for row in rows for part in ("prompt", "completion"))]
-        tiny.save_checkpoint(Path(job.model), texts, job.seed)
+        if job.shapes:
+            random_weights.save_all_but_weights(Path(job.model), job.shapes, texts)
+        else:
+            tiny.save_checkpoint(Path(job.model), texts, job.seed)
     ranks.of_each("built")
 
 
@@ -57,7 +61,7 @@ def _load(job: Job, training: Training, chat: bool) -> Any:
         channel.send(phase="gradients")
         channel.send(agreement=gradients.check(training, config, job.ranks))
     channel.send(phase="load")
-    model, missing = load_model(training)
+    model, missing = load_model(training, random_weights.RandomGemma4) if job.shapes else load_model(training)
     channel.send(loaded=Loaded(config.get("model_type", ""), model.num_parameters(), missing, chat))
     return model
 
@@ -92,6 +96,14 @@ def _digest(model: Any) -> str:
     return summary.hexdigest()
 
 
+def _trained(model: Any, examples: list[Example], ends: list[float], job: Job) -> Trained:
+    """Sum up a training. A short one is timed over its later half, since the first steps also compile kernels."""
+    steps = len(ends) - 1
+    untimed = steps // 2 if job.shapes else 0
+    lengths = [example.length for example in itertools.islice(itertools.cycle(examples), steps * job.batch)]
+    return Trained(steps, ends[-1] - ends[untimed], sum(lengths[untimed * job.batch :]), _digest(model), max(lengths))
+
+
 def _reload(base: Any, job: Job) -> Any:
     channel.send(phase="reload")
     try:
@@ -104,16 +116,20 @@ def _reload(base: Any, job: Job) -> Any:
 def _smoke(job: Job) -> None:
     deadline, training = channel.STARTED + job.seconds * (1 - MARGIN_SHARE), _training(job)
     (rows, order), test_rows = _training_rows(job, training), read_rows(Path(job.folder, "test.jsonl"))
-    if job.build_tiny:
-        _build_tiny_model(job, [rows[number] for number in dict.fromkeys(order)])
+    if job.build_tiny or job.shapes:
+        _build_model(job, [rows[number] for number in dict.fromkeys(order)])
     encoder = load_encoder(training)
     encoded = {number: (rows[number], encoder.encode(rows[number])) for number in dict.fromkeys(order)}
     evaluator = Evaluator(encoder, test_rows, job.labels)
     tests = list(zip(test_rows, evaluator.examples, strict=True))
     channel.send(asking=evaluator.asking, planned_use=_use(job, [*encoded.values(), *tests]))
     model, examples = _load(job, training, encoder.chat), [encoded[number][1] for number in order]
-    if not ranks.is_first():
-        train_until(deadline, add_adapters(model, training), encoder.tokenizer, examples, training, job)
+    if job.shapes or not ranks.is_first():  # Nothing is to be evaluated or saved.
+        channel.send(phase="train")
+        model = add_adapters(model, training)
+        deadline = min(deadline, time.monotonic() + RANDOM_WEIGHTS_SECONDS) if job.shapes else deadline
+        ends = train_until(deadline, model, encoder.tokenizer, examples, training, job)
+        channel.send(hardware=_hardware(model.device.type), trained=_trained(model, examples, ends, job))
         return
 
     channel.send(phase="before")
@@ -130,13 +146,13 @@ def _smoke(job: Job) -> None:
     else:
         channel.send(phase="train")
         model = add_adapters(model, training)
-        steps, seconds = train_until(deadline - afterwards, model, encoder.tokenizer, examples, training, job)
+        ends = train_until(deadline - afterwards, model, encoder.tokenizer, examples, training, job)
         # The trainer may have moved the model, as it does when accelerate is configured for the CPU.
         channel.send(phase="save", hardware=_hardware(model.device.type))
         save_adapter(model, encoder.tokenizer, training)
-        tokens = sum(example.length for example in itertools.islice(itertools.cycle(examples), steps * job.batch))
-        seen = [encoded[number] for number in set(order[: steps * job.batch])]
-        channel.send(training_use=_use(job, seen), trained=Trained(steps, seconds, tokens, _digest(model)))
+        trained = _trained(model, examples, ends, job)
+        seen = [encoded[number] for number in set(order[: trained.steps * job.batch])]
+        channel.send(training_use=_use(job, seen), trained=trained)
         memory.release()  # The optimizer went with the trainer.
 
     channel.send(phase="after")

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 VOCABULARY = 1024
 # Gemma 4's own order for the first three; its turn ends with <turn|>, not with <eos>.
 SPECIAL = ["<pad>", "<eos>", "<bos>", "<|turn>", "<turn|>", "<|image|>", "<|audio|>", "<|video|>"]
+MEDIA_TOKENS = {f"{kind}_token_id": SPECIAL.index(f"<|{kind}|>") for kind in ("image", "audio", "video")}
 TEMPLATE = (
     "{{ bos_token }}{% for turn in messages %}"
     "{{ '<|turn>' + ('model' if turn.role == 'assistant' else turn.role) + '\n' + turn.content + '<turn|>\n' }}"
@@ -23,13 +24,19 @@ FINAL_NORM = 8.0
 POST_NORMS = 0.05
 
 
-def make_tokenizer(texts: Iterable[str]) -> Any:
+def norm_weight(name: str, head_size: int) -> float:
+    if name.endswith("q_norm.weight"):
+        return float(head_size**-0.5)
+    return POST_NORMS if ".post_" in name and "norm" in name else 1.0
+
+
+def make_tokenizer(texts: Iterable[str], vocabulary: int = VOCABULARY) -> Any:
     core = Tokenizer(models.BPE())
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=VOCABULARY, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+        vocab_size=vocabulary, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
     )
     core.train_from_iterator([*texts, "system\nuser\nmodel\n"], trainer)
     return transformers.PreTrainedTokenizerFast(
@@ -63,16 +70,13 @@ def gemma4(vocabulary: int, heads: tuple[int, int]) -> Any:
             "use_clipped_linears": True,
         },
         audio_config={**tower, "subsampling_conv_channels": [8, 4], "output_proj_dims": 16},
-        **{f"{kind}_token_id": SPECIAL.index(f"<|{kind}|>") for kind in ("image", "audio", "video")},
+        **MEDIA_TOKENS,
     )
     model = transformers.Gemma4ForConditionalGeneration(config)
     for name, weight in model.named_parameters():
-        if "language_model" in name:
-            for ending, value in {"language_model.norm.weight": FINAL_NORM, "q_norm.weight": heads[0] ** -0.5}.items():
-                if name.endswith(ending):
-                    torch.nn.init.constant_(weight, value)
-            if ".post_" in name and "norm" in name:
-                torch.nn.init.constant_(weight, POST_NORMS)
+        if "language_model" in name and "norm" in name:
+            is_final = name.endswith("language_model.norm.weight")
+            torch.nn.init.constant_(weight, FINAL_NORM if is_final else norm_weight(name, heads[0]))
     return model
 
 

@@ -213,6 +213,9 @@ class Model(Fact, frozen=True, kw_only=True):
     tower_parameters: int = 0
     aliases: tuple[str, ...] = ()  # Real ids of the same size.
     config: dict[str, Any] = {}  # The keys of its config.json that decide the shapes of its operations.
+    # With these two, the row has all that it takes to build the model.
+    full_attention_every: int = 0  # The layers between have a sliding window.
+    towers: dict[str, dict[str, Any]] = {}  # Their configurations, where these differ from transformers' defaults.
     mistaken_for: tuple[str, ...] = ()  # Ids that tutorials print and that do not exist.
 
 

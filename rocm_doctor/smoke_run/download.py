@@ -3,6 +3,8 @@
 import difflib
 import math
 import os
+import time
+from collections import deque
 from pathlib import Path
 
 import msgspec
@@ -23,6 +25,7 @@ from rocm_doctor.smoke_run.trainer_task import Trainer
 HUBS = {"huggingface": "Hugging Face", "modelscope": "ModelScope"}
 HUB_VARIABLES = ("HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
 PATIENCE_SECONDS = {"auto": 5, "huggingface": 120}  # For the first answer of Hugging Face.
+TIMED_REPORTS = 60  # The speed is that of the last half minute.
 REFUSALS = {
     "gated": (
         "gated-model",
@@ -53,14 +56,26 @@ class _Fetched(msgspec.Struct):
     failure: Failure | None = None
 
 
+def seconds_left(reports: deque[tuple[float, int]], total: int | None) -> float | None:
+    """Forecast from the times and sizes of the latest reports. What an earlier download left adds no speed."""
+    if not (reports and total):
+        return None
+    (began, had), (now, has) = reports[0], reports[-1]
+    return (total - has) * (now - began) / (has - had) if has > had else None
+
+
 def _attempt(download: Download, hub: str, patience: int, recipe: str, trainer: Trainer) -> Path | Failure:
     repository, seen = download.id_on(hub), _Fetched(download.bytes)
+    reports: deque[tuple[float, int]] = deque(maxlen=TIMED_REPORTS)
 
-    def report(_kind: str) -> None:
+    def report(kind: str) -> None:
         done, detail = min(seen.downloaded, seen.total or seen.downloaded), f"{repository} ({HUBS[hub]})"
-        trainer.on_event(SmokeProgress(recipe=recipe, phase="download", detail=detail, done=done, total=seen.total))
+        if kind == "downloaded":
+            reports.append((time.monotonic(), done))
+        progress = SmokeProgress(recipe=recipe, phase="download", detail=detail, done=done, total=seen.total)
+        trainer.on_event(msgspec.structs.replace(progress, seconds_left=seconds_left(reports, seen.total)))
 
-    report("downloaded")
+    report("total")
     arguments = {"source": hub, "repository": repository, "kind": download.kind, "patterns": download.patterns}
     outcome = trainer.run(Task("fetch", arguments | {"patience": patience}, _Fetched, math.inf), seen, report)
     if not seen.folder:

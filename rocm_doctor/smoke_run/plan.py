@@ -73,6 +73,7 @@ class PlannedRun(msgspec.Struct, frozen=True, kw_only=True):
     precisions: tuple[str, ...]  # The first is tried first.
     steps: int
     partly_in_ram: bool = False
+    random_weights: bool = False  # It is the run at real shapes.
     reasons: tuple[Finding, ...] = ()  # Why it saves memory.
 
     @property

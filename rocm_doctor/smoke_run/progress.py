@@ -31,3 +31,4 @@ class SmokeProgress(msgspec.Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None  # VRAM on a GPU, else RAM.
     seconds_left: float | None = None
     warnings: tuple[Finding, ...] = ()  # Each comes once, before training starts.
+    download: "SmokeProgress | None" = None  # One that goes on meanwhile, for a later run.

@@ -11,6 +11,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.runs.row_account import RowAccount
 from rocm_doctor.core.runs.scores import Scores, confusion, loss_margin, predictions, score
 from rocm_doctor.core.runs.smoke_record import Record
+from rocm_doctor.core.text import size
 from rocm_doctor.core.versions import numbers
 from rocm_doctor.recipes.trainer.protocol import Savings
 from rocm_doctor.rules.engine import findings_of
@@ -28,6 +29,7 @@ class TrainingFigures(msgspec.Struct, frozen=True, kw_only=True):
     learning_rate: float
     seconds: float
     tokens_per_second: float
+    longest_row: int = 0  # In tokens.
 
 
 class Baseline(msgspec.Struct, frozen=True):
@@ -83,6 +85,9 @@ class SmokeResult(msgspec.Struct, frozen=True, kw_only=True):
     answers: tuple[Answered, ...] = ()
     rows: RowAccount | None = None
     savings: Savings | None = None
+    estimated_vram_bytes: int | None = None
+    random_weights: bool = False  # This is the run at real shapes.
+    shapes_skipped: str | None = None  # Why that run was not made, though the model was not on disk.
 
     @property
     def passed(self) -> bool:
@@ -99,6 +104,22 @@ def _proven(record: Record) -> str:
     if record.scored_only:
         message = _("The adapter in {adapter} passes on the test rows, on top of {model}.")
         return message.format(adapter=job.adapter, model=model)
+    if job.shapes and (training := _training(record)) and (memory := record.observed.memory):
+        message = _(
+            "Random weights in the shapes of {model} train on {device} in {dtype}: {speed:,.0f} tokens per second "
+            "and {peak} of VRAM (estimated: {estimate}), with {batch} × {accumulation} rows of up to {length} tokens."
+        )
+        return message.format(
+            model=model,
+            device=device,
+            dtype=dtype,
+            speed=training.tokens_per_second,
+            peak=size(memory.vram_bytes or 0),
+            estimate=size(record.estimated_vram_bytes or 0),
+            batch=training.batch,
+            accumulation=training.accumulation,
+            length=training.longest_row,
+        )
     return _("This environment fine-tunes {model} on {device} in {dtype}.").format(
         model=model, device=device, dtype=dtype
     )
@@ -123,7 +144,9 @@ def _not_proven(record: Record) -> Iterator[str]:
             "The kernels that transformers fetches from the hub for your own scripts: this run had them off. "
             "USE_HUB_KERNELS=0 does the same for any script."
         )
-    if record.job.build_tiny:
+    if record.job.shapes:
+        yield _("Learning, the real tokenizer, and the real weights, which may overflow where random ones do not.")
+    elif record.job.build_tiny:
         yield _("A real Gemma 4: its weights, its tokenizer and whether it fits.")
     elif loaded and not loaded.model_type.startswith("gemma4"):
         yield _("Gemma 4: this model has another architecture.")
@@ -158,6 +181,7 @@ def _training(record: Record) -> TrainingFigures | None:
         learning_rate=record.job.learning_rate,
         seconds=round(trained.seconds, 1),
         tokens_per_second=round(trained.tokens / trained.seconds, 1),
+        longest_row=trained.longest_row,
     )
 
 
@@ -226,5 +250,7 @@ def result_of(record: Record) -> SmokeResult:
         loss_margin=loss_margin(observed.before, observed.after) if observed.before and observed.after else None,
         answers=tuple(_answers(record)),
         rows=settled(record),
+        estimated_vram_bytes=record.estimated_vram_bytes,
+        random_weights=bool(job.shapes),
         savings=observed.savings if observed.trained else None,
     )

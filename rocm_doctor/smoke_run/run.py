@@ -3,8 +3,8 @@
 import contextlib
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -18,8 +18,9 @@ from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.machine.outputs.next_steps import command_for
 from rocm_doctor.rows.splitting import Split
 from rocm_doctor.rules.machine.resource_rules import MARGIN
-from rocm_doctor.smoke_run import training
-from rocm_doctor.smoke_run.download import DownloadFailed, fetch
+from rocm_doctor.smoke_run import real_shapes, training
+from rocm_doctor.smoke_run.background import Downloads
+from rocm_doctor.smoke_run.download import DownloadFailed
 from rocm_doctor.smoke_run.outputs.run_folder import check_unused, save, start_record
 from rocm_doctor.smoke_run.plan import DEFAULT_BUDGET, PlannedRun, SmokeOptions, SmokePlan, shortage, smoke_command
 from rocm_doctor.smoke_run.progress import SmokeProgress
@@ -28,6 +29,7 @@ from rocm_doctor.smoke_run.row_loading import load_rows
 from rocm_doctor.smoke_run.trainer_task import Trainer
 
 MayDownload = Callable[[PlannedRun], bool]
+Obstacle = tuple[str, str | None]  # Why a run is not to be made, and the command that would make it.
 LEAST_SECONDS = 30  # Not worth a download.
 
 
@@ -37,28 +39,52 @@ def run_smoke(
     may_download: MayDownload,
     on_event: Callable[[SmokeProgress], None] = lambda event: None,
     cancel: threading.Event | None = None,
+    *,
+    shapes: bool = True,
 ) -> SmokeResult:
-    """Make the plan's runs, and return the last one's result. A download is asked for only after earlier passes."""
+    """Make the plan's runs, and return the last one's result.
+
+    Only the last can have downloads. They go on during the others, and during a run at its model's real `shapes`.
+    """
     trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, cancel), on_event)
+    options, case, last = plan.options, diagnosis.case, plan.runs[-1]
     results: list[SmokeResult] = []
+    skipped = None
+
+    def budget() -> float:
+        return options.budget - sum(result.seconds for result in results)
+
+    def goes_well() -> bool:
+        return all(result.passed for result in results)
+
     with file_errors():
         check_unused(plan)
         # The user's file is checked before anything is trained, asked for or downloaded.
         all_rows = [
-            load_rows(run.recipe, run.data_path, plan.options, trainer)
-            if run.data_path or not run.recipe.data.id
-            else None
+            load_rows(run.recipe, run.data_path, options, trainer) if run.data_path or not run.recipe.data.id else None
             for run in plan.runs
         ]
-        for run, rows in zip(plan.runs, all_rows, strict=True):
-            budget = plan.options.budget - sum(result.seconds for result in results)
-            if obstacle := _obstacle(run, plan, budget, diagnosis.case, may_download):
-                results[-1:] = [_stopped_short(results, *obstacle)]
-                break
-            results.append(_run(run, rows, plan, budget, diagnosis, trainer))
-            if not results[-1].passed:
-                break
-    return replace(results[-1], earlier=tuple(results[:-1]))
+        obstacle = _obstacle(last, plan, case, may_download)
+        if obstacle and len(plan.runs) == 1:
+            reason, command = obstacle
+            go_ahead = _("{reason} To go ahead:\n  {command}")
+            raise DoctorError(go_ahead.format(reason=reason, command=command) if command else reason)
+        with Downloads(last, all_rows[-1], trainer) as downloads:
+            if not obstacle:
+                downloads.start(options, case)
+            meanwhile = Trainer(trainer.runner, downloads.report_beside)
+            for run, rows in zip(plan.runs[:-1], all_rows, strict=False):
+                results.append(_train(run, rows, plan, budget(), diagnosis, meanwhile))
+            if shapes and goes_well() and any(download.kind == "model" for download in last.downloads):
+                spare = budget() - (0 if obstacle else 2 * LEAST_SECONDS)  # The real weights prove more.
+                skipped = real_shapes.why_not(last, plan, case)
+                if not (skipped := skipped or (_too_late(real_shapes.NAME) if spare < LEAST_SECONDS else None)):
+                    results.append(train_at_real_shapes(downloads.rows, plan, spare, diagnosis, meanwhile))
+            if goes_well() and (obstacle := obstacle or _out_of_budget(plan, budget(), case)):
+                results[-1] = _stopped_short(results[-1], *obstacle)
+            elif goes_well():
+                results.append(_train_when_downloaded(downloads, plan, budget(), diagnosis))
+    return replace(results[-1], earlier=tuple(results[:-1]), shapes_skipped=skipped)
 
 
 @contextlib.contextmanager
@@ -69,18 +95,25 @@ def file_errors() -> Iterator[None]:
         raise DoctorError(_("The smoke run cannot use its files: {error}").format(error=error)) from error
 
 
-def _obstacle(
-    run: PlannedRun, plan: SmokePlan, budget: float, case: Case, may_download: MayDownload
-) -> tuple[str, str | None] | None:
-    """Say why this run is not to be made, with the command that would make it."""
+def _too_late(recipe: str) -> str:
+    return _("Too little of the budget was left for {recipe}.").format(recipe=recipe)
+
+
+def _out_of_budget(plan: SmokePlan, budget: float, case: Case) -> Obstacle | None:
+    if len(plan.runs) == 1 or budget >= LEAST_SECONDS:
+        return None
+    longer = replace(plan.options, budget=DEFAULT_BUDGET + plan.options.budget, output=None)
+    return _too_late(plan.runs[-1].recipe.name), smoke_command(longer, case)
+
+
+def _obstacle(run: PlannedRun, plan: SmokePlan, case: Case, may_download: MayDownload) -> Obstacle | None:
     options = plan.options
     # What was asked for and is on disk is tried whatever the estimate says.
     worth_sparing = run.downloads or not (options.recipe or options.model or run.model_id == TINY)
     if worth_sparing and (reason := shortage(run, plan, case, MARGIN)):
         return reason, None
-    if run is not plan.runs[0] and budget < LEAST_SECONDS:
-        command = smoke_command(replace(options, budget=DEFAULT_BUDGET + options.budget, output=None), case)
-        return _("Too little of the budget was left for {recipe}.").format(recipe=run.recipe.name), command
+    if obstacle := _out_of_budget(plan, options.budget, case):
+        return obstacle
     if run.downloads and not may_download(run):
         reason = _("{recipe} has to download {what}.").format(recipe=run.recipe.name, what=run.download_names)
         model = run.model_id if run.model_id != run.recipe.model else None
@@ -91,33 +124,46 @@ def _obstacle(
     return None
 
 
-def _stopped_short(results: list[SmokeResult], reason: str, command: str | None) -> SmokeResult:
-    if not results:
-        go_ahead = _("{reason} To go ahead:\n  {command}")
-        raise DoctorError(go_ahead.format(reason=reason, command=command) if command else reason)
-    not_proven = (*results[-1].not_proven, _("A pretrained model. {reason}").format(reason=reason))
-    return replace(results[-1], not_proven=not_proven, next_command=command)
+def _stopped_short(result: SmokeResult, reason: str, command: str | None) -> SmokeResult:
+    not_proven = (*result.not_proven, _("A pretrained model. {reason}").format(reason=reason))
+    return replace(result, not_proven=not_proven, next_command=command)
 
 
-def _run(
-    run: PlannedRun, rows: Split | None, plan: SmokePlan, budget: float, diagnosis: Diagnosis, trainer: Trainer
+def train_at_real_shapes(
+    rows: Split | None, plan: SmokePlan, budget: float, diagnosis: Diagnosis, trainer: Trainer
 ) -> SmokeResult:
-    source, model, downloading = plan.options.source, run.model_folder, 0.0
+    """Make the plan's last run with random weights, and without `rows` on the built-in sentences."""
+    run = real_shapes.at_real_shapes(plan.runs[-1])
+    if not rows:
+        rows = real_shapes.stand_in_rows(run, plan.options.seed)
+        run = replace(run, recipe=replace(run.recipe, data=replace(run.recipe.data, id=None)))
+    return _train(run, rows, plan, budget, diagnosis, trainer)
+
+
+def _train_when_downloaded(downloads: Downloads, plan: SmokePlan, budget: float, diagnosis: Diagnosis) -> SmokeResult:
+    run = downloads.run
     try:
-        for download in run.downloads:  # The data comes first, so that bad labels cost no model download.
-            began = time.monotonic()
-            folder, source = fetch(download, source, diagnosis.case, run.recipe.name, trainer)
-            downloading += time.monotonic() - began
-            if download.kind == "model":
-                model = folder
-            else:
-                rows = load_rows(run.recipe, folder, plan.options, trainer)
+        model = downloads.model_folder()
     except DownloadFailed as failed:
         return download_failed(failed, run.recipe.name, run.model_id)
+    return _train(run, downloads.rows, plan, budget, diagnosis, downloads.trainer, model, downloads.waited)
+
+
+def _train(
+    run: PlannedRun,
+    rows: Split | None,
+    plan: SmokePlan,
+    budget: float,
+    diagnosis: Diagnosis,
+    trainer: Trainer,
+    model: Path | None = None,
+    download_seconds: float = 0.0,
+) -> SmokeResult:
     assert rows
     record = start_record(run, plan, rows, model, budget)
-    record.download_seconds, record.cures = downloading, diagnosis.case.snapshot.workspace.cures
+    record.download_seconds, record.cures = download_seconds, diagnosis.case.snapshot.workspace.cures
     training.train(record, run, plan, diagnosis, trainer)
+    record.estimated_vram_bytes = real_shapes.estimated_vram(record, run.size)
     return finish(record, plan.options, diagnosis.case)
 
 
@@ -141,6 +187,6 @@ def _next_command(result: SmokeResult, record: Record, options: SmokeOptions | N
             budget = max(DEFAULT_BUDGET, options.budget if options.steps else 2 * options.budget)
             return smoke_command(replace(options, steps=None, budget=budget, output=None), case)
         return smoke_command(replace(options, recipe=NOT_GEMMA, model=None, output=None), case, "--download")
-    if options and record.observed.trained and not record.observed.reloaded:
+    if options and record.observed.trained and not (record.observed.reloaded or record.job.shapes):
         return case.bare_command("smoke", "--evaluate", record.job.folder)
     return case.bare_command("check")

@@ -33,6 +33,8 @@ def _opened(path: Path) -> Record:
     folder = next((folder for folder in (path, *above) if (folder / FILE).is_file()), path)
     record, adapter = load_record(folder), "adapter" if folder == path else str(path.relative_to(folder))
     record.job = dataclasses.replace(record.job, folder=str(folder), adapter=adapter, evaluate_only=True)
+    if record.job.shapes:
+        raise InputError(_("The run in {folder} trained random weights, and saved no adapter.").format(folder=folder))
     if adapter != "adapter":
         _forget_the_training(record)
         if (changed := path / "row_format.json").is_file():  # The user may have edited train.py's prompt.

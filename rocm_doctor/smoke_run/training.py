@@ -34,6 +34,7 @@ from rocm_doctor.smoke_run.retries import retry_in, retry_in_less
 from rocm_doctor.smoke_run.trainer_task import NO_GPU, Trainer, note_event
 
 GRACE_SECONDS = 180.0  # The first import from a cloud image's cold disk can take minutes.
+REPORT_SECONDS = 1.0
 TORCHRUN = ("-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
 INSTRUMENTS = Instruments(heartbeat=True, every_weight=True, timing=True)  # Timing reads each loss at once.
 
@@ -51,7 +52,7 @@ class _Follower:
         self.record, self.trainer = record, trainer
         self.unread: deque[TaskEvent] = deque()
         self.deadline = time.monotonic() + record.job.seconds
-        self.training_began = 0.0
+        self.training_began = self.reported = 0.0
 
     def on_tick(self, seen: JobRecord) -> bool:
         """Take in the new events. Return True once the training has gone so wrong that it is to be stopped."""
@@ -63,6 +64,9 @@ class _Follower:
                 self._on_fact(event.kind, seen)
         if fault:
             observed.failure, observed.trained = fault, None
+        if time.monotonic() - self.reported > REPORT_SECONDS:  # A download moves on while the libraries are imported.
+            self.reported = time.monotonic()
+            self.trainer.on_event(self.progress())
         return bool(fault)
 
     def _on_fact(self, name: str, seen: JobRecord) -> None:
@@ -82,9 +86,9 @@ class _Follower:
     def progress(self) -> SmokeProgress:
         observed, now = self.record.observed, time.monotonic()
         step, memory, left = observed.step, observed.memory, max(0.0, self.deadline - now)
-        if step and observed.before:
+        if step:
             remaining = (now - self.training_began) / step.number * (step.planned - step.number)
-            left = min(left, remaining + observed.before.seconds)
+            left = min(left, remaining + (observed.before.seconds if observed.before else 0))
         return SmokeProgress(
             recipe=self.record.recipe,
             phase=observed.phase,

@@ -17,18 +17,24 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import Snapshot
 from rocm_doctor.core.models.goal import Precision
 from rocm_doctor.core.models.recipe import TINY
+from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.kernel_trials.plan import KernelOptions
 from rocm_doctor.logs.log_input import explain_text
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.probes.trial_runs import SILENCE_SECONDS
+from rocm_doctor.reports.lines import Remark
+from rocm_doctor.smoke_run import real_shapes
 from rocm_doctor.smoke_run.plan import SmokeOptions
+from rocm_doctor.smoke_run.result import SmokeResult
+from rocm_doctor.smoke_run.run import train_at_real_shapes
+from rocm_doctor.smoke_run.trainer_task import Trainer
 from rocm_doctor.system import process
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.events import HardwareTest
 from rocm_doctor.workflows.kernels import try_and_cure
 from rocm_doctor.workflows.rehearse import RehearsalOptions, rehearse
-from rocm_doctor.workflows.smoke import prove
+from rocm_doctor.workflows.smoke import planned, prove
 
 Device = Literal["auto", "cpu", "cuda"]
 _TOO_MUCH = "import sys, torch; torch.empty(1 << 48, dtype=torch.uint8, device=sys.argv[1])"
@@ -59,9 +65,18 @@ def _out_of_memory(python: str, device: Device, dialogue: Dialogue) -> _Provoked
     return _Provoked(("host-oom" if device == "cpu" else "gpu-oom") in causes[:1], causes, log[-2000:])
 
 
+def _real_shapes(diagnosis: Diagnosis, folder: Path, dialogue: Dialogue) -> Callable[[], SmokeResult] | str:
+    """Return the run at Gemma 4's real shapes, or why it cannot be made."""
+    plan = planned(diagnosis, SmokeOptions(device="cuda", output=folder))
+    trainer = Trainer(TaskRunner(diagnosis.report.python, os.environ, dialogue.cancel), lambda event: None)
+    run = partial(train_at_real_shapes, None, plan, plan.options.budget, diagnosis, trainer)
+    return real_shapes.why_not(plan.runs[-1], plan, diagnosis.case) or run
+
+
 def _tests(
     request: Request, diagnosis: Diagnosis, device: Device, folder: Path, dialogue: Dialogue
-) -> Iterator[tuple[str, Callable[[], Any]]]:
+) -> Iterator[tuple[str, Callable[[], Any] | str]]:
+    """List the tests by name. In place of one that this machine has no room for comes the reason."""
     case, python = diagnosis.case, diagnosis.case.snapshot.python.executable
 
     def smoke(name: str, **options: Any) -> Any:
@@ -73,6 +88,8 @@ def _tests(
     yield "smoke", partial(smoke, "one")
     if device == "cuda" and len(case.training_gpus) > 1:
         yield "smoke --gpus 2", partial(smoke, "two", ranks=2)
+    if device == "cuda":
+        yield "smoke at real shapes", _real_shapes(diagnosis, folder, dialogue)
     if script := next((folder / "one").rglob("train.py"), None):
         options = RehearsalOptions(python=python, uncontained=True)  # The script is ours, and so is its folder.
         yield "rehearse", partial(rehearse, [python, str(script)], options, dialogue, str(script.parent))
@@ -101,6 +118,9 @@ def selftest(request: Request, device: Device, dialogue: Dialogue) -> SelfTest:
     unattended, done = Dialogue(dialogue.consent, cancel=dialogue.cancel), []
     with tempfile.TemporaryDirectory(prefix="rocm-doctor-") as folder:
         for name, test in _tests(request, diagnosis, device, Path(folder), unattended):
+            if isinstance(test, str):
+                dialogue.report(Remark(_("Skipped: {name}. {reason}").format(name=name, reason=test)))
+                continue
             dialogue.progress(_("Testing: {name}").format(name=name))
             done.append(found := _run(name, test))
             dialogue.report(found)

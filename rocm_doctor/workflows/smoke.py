@@ -14,7 +14,7 @@ from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
 from rocm_doctor.reports.lines import Remark
 from rocm_doctor.smoke_run.outputs.saved_run import saved_runs
-from rocm_doctor.smoke_run.plan import PlannedRun, SmokeOptions, plan_smoke
+from rocm_doctor.smoke_run.plan import PlannedRun, SmokeOptions, SmokePlan, plan_smoke
 from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.smoke_run.run import run_smoke
@@ -63,6 +63,11 @@ def _examined(request: Request, dialogue: Dialogue) -> Diagnosis:
     return diagnosis
 
 
+def planned(diagnosis: Diagnosis, options: SmokeOptions) -> SmokePlan:
+    room = MemoryWatch().room_now()
+    return plan_smoke(diagnosis, options, free_ram_bytes=room[0] if room else None)
+
+
 def prove(
     request: Request, diagnosis: Diagnosis, options: SmokeOptions, mirrors: Mirrors, dialogue: Dialogue
 ) -> SmokeResult:
@@ -77,13 +82,12 @@ def prove(
         if event.warnings:
             dialogue.report(event, aside=True)
 
-    room = MemoryWatch().room_now()
-    plan = plan_smoke(diagnosis, options, free_ram_bytes=room[0] if room else None)
+    plan = planned(diagnosis, options)
     result = run_smoke(plan, diagnosis, may_download, follow, dialogue.cancel)
     if result.outcome == "not-run" and (repaired := _offer_modelscope(request, diagnosis, result, mirrors, dialogue)):
         plan = replace(plan, runs=plan.runs[-1:], options=replace(options, source="modelscope"))
-        again = run_smoke(plan, repaired, lambda run: True, follow, dialogue.cancel)
-        result = replace(again, earlier=result.earlier)
+        again = run_smoke(plan, repaired, lambda run: True, follow, dialogue.cancel, shapes=False)
+        result = replace(again, earlier=result.earlier, shapes_skipped=result.shapes_skipped)
     if len(runs := saved_runs()) > MANY_RUNS:
         message = _(
             "The folders of {count} smoke runs hold {size}. `rocm-doctor smoke --prune` deletes the older ones."

@@ -30,6 +30,11 @@ def _needs_the_training(record: Record) -> None:
         raise Irrelevant
 
 
+def _needs_a_checkpoint(record: Record) -> None:
+    if record.job.shapes:
+        raise Irrelevant
+
+
 def _verdict(holds: bool, detail: str) -> Findings:
     return [found("info" if holds else "error", detail)]
 
@@ -56,6 +61,7 @@ def device(record: Record) -> Findings:
 @rule("model")
 def weights_loaded(record: Record) -> Findings:
     """Every weight was loaded"""
+    _needs_a_checkpoint(record)
     loaded = _reached(record.observed.loaded)
     if loaded.missing:
         message = _("{count} were not in the checkpoint and are random, such as {name}")
@@ -109,6 +115,7 @@ def adapters_trained(record: Record) -> Findings:
 @rule("model", "learning")
 def loss_fell(record: Record) -> Findings:
     """Held-out loss fell"""
+    _needs_a_checkpoint(record)
     before, after = _reached(record.observed.before), _reached(record.observed.after)
     return _verdict(after.loss < before.loss * (1 - LOSS_MUST_FALL_BY), f"{before.loss:.3f} → {after.loss:.3f}")
 
@@ -116,6 +123,7 @@ def loss_fell(record: Record) -> Findings:
 @rule("model", "learning")
 def accuracy(record: Record) -> Findings:
     """Accuracy beats guessing"""
+    _needs_a_checkpoint(record)
     if not record.job.labels:
         raise Irrelevant
     before, after = _reached(record.observed.before), _reached(record.observed.after)
@@ -138,6 +146,7 @@ def accuracy(record: Record) -> Findings:
 @rule("model", "learning")
 def valid_answers(record: Record) -> Findings:
     """Invalid answers are rare"""
+    _needs_a_checkpoint(record)
     if not record.job.labels:
         raise Irrelevant
     after = _reached(record.observed.after)
@@ -149,6 +158,7 @@ def valid_answers(record: Record) -> Findings:
 @rule("libraries")
 def adapter_reloads(record: Record) -> Findings:
     """The saved adapter reloads"""
+    _needs_a_checkpoint(record)
     reloaded, trained = _reached(record.observed.reloaded), record.observed.trained
     if reloaded.error:
         return _verdict(False, reloaded.error)

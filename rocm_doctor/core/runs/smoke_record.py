@@ -58,4 +58,5 @@ class Record(msgspec.Struct, kw_only=True):
     download_seconds: float = 0.0
     cures: tuple[Cure, ...] = ()  # Those that were in effect.
     account: RowAccount | None = None  # As it stood before the run.
+    estimated_vram_bytes: int | None = None  # For the settings that it ended with.
     scored_only: bool = False  # The adapter was trained by another script, or on another stack.

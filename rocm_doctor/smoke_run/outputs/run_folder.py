@@ -1,5 +1,6 @@
 """A run's folder: what goes into it before training, and what is left in it afterwards."""
 
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ from rocm_doctor.recipes.trainer import row_format
 from rocm_doctor.recipes.trainer.protocol import TEXT_PROJECTIONS, Job
 from rocm_doctor.reports.documents import to_json
 from rocm_doctor.rows.splitting import Split
+from rocm_doctor.smoke_run import real_shapes
 from rocm_doctor.smoke_run.outputs.model_card import model_card
 from rocm_doctor.smoke_run.outputs.report_page import html_page
 from rocm_doctor.smoke_run.outputs.saved_run import FILE, runs_folder, save_record
@@ -28,7 +30,7 @@ from rocm_doctor.tables.recipes import BUILT_IN, suited_recipe
 
 OUTPUTS = ("train.py", "adapter")
 REPORTS = ("report.html", "result.json")
-WORKING_FILES = (FILE, "train.jsonl", "test.jsonl", "model", "output.log", *MODULES)
+WORKING_FILES = (FILE, "train.jsonl", "test.jsonl", "model", "output.log", real_shapes.NAME, *MODULES)
 
 
 def check_unused(plan: SmokePlan) -> None:
@@ -40,7 +42,7 @@ def check_unused(plan: SmokePlan) -> None:
 
 def _new_folder(run: PlannedRun, plan: SmokePlan) -> Path:
     if output := plan.options.output:
-        folder = output.absolute() if run is plan.runs[-1] else output.absolute() / TINY
+        folder = output.absolute() / (real_shapes.NAME if run.random_weights else "" if run is plan.runs[-1] else TINY)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
     runs = runs_folder()
@@ -56,12 +58,14 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
     for name, part in (("train", rows.train), ("test", rows.test)):
         write_file(folder / f"{name}.jsonl", msgspec.json.Encoder().encode_lines(part))
     labels = ", ".join(rows.labels)
+    steps = run.steps if recipe.training == run.recipe.training else options.steps or recipe.training.steps
     own_folder = model and Path(run.model_id).is_dir()
     job = Job(
         folder=str(folder),
         model=str(model or folder / "model"),
         base="model" if not model else (hub_id_of(model) or str(model)) if own_folder else run.model_id,
-        build_tiny=not model,
+        build_tiny=not (model or run.random_weights),
+        shapes=real_shapes.configuration(size) if size and run.random_weights else None,
         gpu=plan.expected != "cpu",
         dtype=dtype,
         four_bit=recipe.four_bit,
@@ -81,7 +85,7 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
         batch=-(-recipe.training.batch // options.ranks) * options.ranks,
         ranks=options.ranks,
         checkpointing=recipe.training.checkpointing,
-        steps=run.steps if recipe.training == run.recipe.training else options.steps or recipe.training.steps,
+        steps=min(steps, real_shapes.STEPS) if run.random_weights else steps,
         seed=options.seed,
         seconds=budget,
         ram_bytes=plan.ram_bytes,
@@ -89,7 +93,7 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
         checkpointed_token_bytes=token_bytes(size, dtype, checkpointing=True) if size else 0,
     )
     return Record(
-        recipe=recipe.name,
+        recipe=real_shapes.NAME if run.random_weights else recipe.name,
         model_id=run.model_id,
         data=str(run.data_path) if options.data or recipe.data.path else recipe.data.id,
         train_rows=len(rows.train),
@@ -99,7 +103,7 @@ def start_record(run: PlannedRun, plan: SmokePlan, rows: Split, model: Path | No
         min_steps=recipe.training.min_steps,
         budget=budget,
         job=job,
-        account=rows.account,
+        account=None if run.random_weights else rows.account,
         findings=list(run.reasons),
     )
 
@@ -119,7 +123,9 @@ def _keep(record: Record, result: SmokeResult) -> None:
     if record.scored_only:
         return
     save_record(record)
-    if result.passed and not (folder / "train.py").exists():
+    if record.job.shapes:  # Its configuration and tokenizer could be taken for a model.
+        shutil.rmtree(record.job.model, ignore_errors=True)
+    elif result.passed and not (folder / "train.py").exists():
         for name in MODULES:
             _copy_module(name, folder)
         write_file(folder / "train.py", training_script(record))
