@@ -12,7 +12,7 @@ from rocm_doctor.display.brief.layout import COLUMNS, clipped
 from rocm_doctor.reports.commands import spelt
 from rocm_doctor.reports.lines import Line, pad
 from rocm_doctor.smoke_run.outputs.text import sparkline
-from rocm_doctor.smoke_run.progress import PHASES, SmokeProgress
+from rocm_doctor.smoke_run.progress import PHASES, SmokeProgress, download_status
 from rocm_doctor.system.notebook_kernel import in_a_cell
 from rocm_doctor.workflows.dialogue import Progress as Message
 
@@ -30,7 +30,9 @@ def status(event: SmokeProgress) -> str:
         parts.append(size(event.done) + (f" / {size(event.total)}" if event.total else ""))
     elif event.losses:
         loss = _("loss {loss:.2f}").format(loss=event.losses[-1])
-        parts += [f"{event.done}/{event.total}", f"{sparkline(event.losses, 16)} {loss}"]
+        parts += [f"{event.done}/{event.total}", loss if event.download else f"{sparkline(event.losses, 16)} {loss}"]
+    if download := download_status(event):  # A line has no room for both this and the rest.
+        return "  ".join([*parts, download])
     if event.memory_bytes:
         parts.append(size(event.memory_bytes))
     if event.losses and event.seconds_left is not None:

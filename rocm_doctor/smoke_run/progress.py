@@ -1,9 +1,11 @@
 """What a smoke run tells its user interface while it works."""
 
+import math
+
 import msgspec
 
 from rocm_doctor.core.findings import Finding
-from rocm_doctor.core.i18n import N_
+from rocm_doctor.core.i18n import N_, _
 
 PHASES = {
     "download": N_("Downloading"),
@@ -32,3 +34,16 @@ class SmokeProgress(msgspec.Struct, frozen=True, kw_only=True):
     seconds_left: float | None = None
     warnings: tuple[Finding, ...] = ()  # Each comes once, before training starts.
     download: "SmokeProgress | None" = None  # One that goes on meanwhile, for a later run.
+
+
+def download_status(event: SmokeProgress) -> str:
+    """Say how far a download has come, whether the run waits for it or goes on beside it."""
+    download = event if event.phase == "download" else event.download
+    if not (download and download.total):
+        return ""
+    share, seconds = math.floor(100 * download.done / download.total), download.seconds_left
+    if seconds is None:
+        return _("download {share}%").format(share=share)
+    if seconds < 100:
+        return _("download {share}%, {seconds:.0f} s left").format(share=share, seconds=seconds)
+    return _("download {share}%, {minutes:.0f} min left").format(share=share, minutes=seconds / 60)

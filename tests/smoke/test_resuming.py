@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from rocm_doctor.cli.progress_bar import status
 from rocm_doctor.core.errors import Cancelled
 from rocm_doctor.core.text import MIB
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.smoke_run.download import fetch, seconds_left
 from rocm_doctor.smoke_run.plan import MODEL_FILES, Download
+from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.smoke_run.trainer_task import Trainer
 from tests.smoke.hub import Hub
 from tests.support.machines import diagnosis_of, machine
@@ -66,6 +68,13 @@ def test_a_dropped_connection_is_resumed(hub, download):
     download()
     download()
     assert hub.offsets == [0, CHUNK]
+
+
+def test_the_status_shows_the_training_and_the_download():
+    download = SmokeProgress(recipe="r", phase="download", done=MIB, total=4 * MIB, seconds_left=240)
+    training = SmokeProgress(recipe="r", phase="train", done=1, total=9, losses=(2.0,), download=download)
+    assert status(training) == "1/9  loss 2.00  download 25%, 4 min left"
+    assert status(download).endswith("MiB  download 25%, 4 min left")
 
 
 def test_the_time_left_does_not_count_what_was_there_before():

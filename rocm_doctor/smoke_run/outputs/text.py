@@ -91,6 +91,10 @@ def figures(result: SmokeResult) -> Iterator[str]:
     peaks = {"VRAM": result.peak_vram_bytes, "RAM": result.peak_ram_bytes}
     if memory := ", ".join(f"{size(count)} {name}" for name, count in peaks.items() if count):
         yield _("Peak memory: {memory}").format(memory=memory)
+    if result.estimated_vram_bytes:
+        yield _("Estimated for these settings: {memory} VRAM").format(memory=size(result.estimated_vram_bytes))
+    if result.shapes_skipped:
+        yield _("No run at real shapes: {reason}").format(reason=result.shapes_skipped)
     yield _("Time: {seconds:.0f} s").format(seconds=result.seconds)
     if result.download_seconds:
         yield _("Downloads, apart from that: {seconds:.0f} s").format(seconds=result.download_seconds)
