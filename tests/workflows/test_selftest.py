@@ -3,7 +3,11 @@ import os
 
 import pytest
 
+from rocm_doctor.smoke_run import training
+from rocm_doctor.workflows import selftest as workflow
+from rocm_doctor.workflows.dialogue import Consent, Dialogue
 from tests.support.command import doctor
+from tests.support.machines import diagnosis_of, gpu, machine
 
 
 @pytest.mark.slow
@@ -21,3 +25,16 @@ def test_it_never_passes_for_a_gpu_that_is_not_there_and_replaces_no_file(tmp_pa
     assert doctor("selftest", tmp_path / "mine.json").returncode == 2
     if not os.path.exists("/dev/kfd"):
         assert doctor("selftest", tmp_path / "new.json").returncode == 1 and not (tmp_path / "new.json").exists()
+
+
+@pytest.mark.parametrize(("gib", "skipped"), [(24, False), (2, True)])
+def test_a_gpu_trains_the_real_shapes_where_they_fit(monkeypatch, gib, skipped):
+    models, events = [], []
+    monkeypatch.setattr(workflow, "diagnose", lambda *_, **__: diagnosis_of(machine(gpus=(gpu("gfx1100", gib),))))
+    for other in ("try_and_cure", "prove", "_out_of_memory"):
+        monkeypatch.setattr(workflow, other, lambda *_: None)
+    monkeypatch.setattr(training, "attempt_once", lambda record, *_: models.append(record.job.shapes["text_config"]))
+    result = workflow.selftest(None, "auto", Dialogue(Consent(), on_event=events.append))
+    assert [model["hidden_size"] for model in models] == ([] if skipped else [1536])
+    assert ("smoke at real shapes" not in [test.name for test in result.tests]) == skipped
+    assert any("No Gemma 4 fits" in repr(event) for event in events) == skipped
