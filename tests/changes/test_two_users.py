@@ -37,7 +37,7 @@ class User:
         return subprocess.run(command, env=self.variables, capture_output=True, text=True, **as_user)
 
     def doctor(self, *words):
-        return self.run(self.python, "-c", f"{self.find_doctor}; import rocm_doctor.__main__", *words)
+        return self.run(self.python, "-c", f"{self.find_doctor}; from rocm_doctor.cli import main; main()", *words)
 
     def environment(self, *pins, owner=USER):
         folder = self.home.parent / "env"
