@@ -18,6 +18,7 @@ from rocm_doctor.files.setting_edits import edited_job, start_of
 from rocm_doctor.tables.matrix import load_tables
 
 MOST_PROPOSALS = 4
+MOST_EDITS = 12  # Of one proposal. More are no plain cure.
 _CURES: dict[str, tuple[Callable[[Fault], Cures], ...]] = {
     "labels-all-masked": (labels.inverted_mask, labels.lost_answer, tokens.longer_rows),
     "labels-misaligned": (shifts.shift_once,),
@@ -55,9 +56,11 @@ def proposals(
     with suppress(InputError, UnicodeError):
         fault = _fault(finding, record, words, folder, contents or {})
         for reason, edits in (cure for cures in _CURES.get(finding.id, _FOR_A_CRASH) for cure in cures(fault)):
+            if not 0 < len(edits) <= MOST_EDITS:
+                continue
             command, changed = edited_job(words, folder, edits, contents)
             proposal = Proposal(reason, command, {**(contents or {}), **changed})
-            if edits and all(proposal[1:] != other[1:] for other in found) and _parses(proposal, fault, folder):
+            if all(proposal[1:] != other[1:] for other in found) and _parses(proposal, fault, folder):
                 found.append(proposal)
     return found[:MOST_PROPOSALS]
 

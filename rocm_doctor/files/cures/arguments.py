@@ -19,8 +19,7 @@ def renamed(fault: Fault) -> Cures:
     refused = re.findall(r"\w+", " ".join(re.findall(f"(?:{_REFUSED})(.*)", fault.error)).replace("-", "_"))
     edits, names = list[Edit](), list[str]()
     for setting in fault.job.settings:
-        is_code = setting.place.location.file in fault.code.files
-        callees = (setting.callee,) if is_code else ("TrainingArguments", "SFTConfig")
+        callees = (setting.callee,) if fault.is_code(setting) else ("TrainingArguments", "SFTConfig")
         removed = next(filter(None, (removal(callee, setting.name) for callee in callees)), None)
         if removed and setting.name in {name.lstrip("_") for name in refused}:
             edits += without_removed(setting, removed, fault.job)

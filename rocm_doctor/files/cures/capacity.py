@@ -23,7 +23,7 @@ def less_memory(fault: Fault) -> Cures:
     recomputing = _("Recompute activations in the backward pass, which needs less memory.")
     if not (schedule and schedule.trainer):
         for load in code.calls(r"\w+For(CausalLM|ConditionalGeneration|ImageTextToText)\.from_pretrained")[:1]:
-            if (name := code.target(load)) and not code.calls("gradient_checkpointing_enable"):
+            if (name := code.target(load).partition(",")[0]) and not code.calls("gradient_checkpointing_enable"):
                 call = f'{name}.gradient_checkpointing_enable({{"use_reentrant": False}})'
                 yield recomputing, code.after(load, call)
         return

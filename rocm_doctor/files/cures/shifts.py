@@ -1,6 +1,7 @@
 """Cures for labels that are shifted twice, or not at all."""
 
 import ast
+import re
 from itertools import takewhile
 
 from rocm_doctor.core.files.places import Edits
@@ -8,9 +9,10 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.files.cures.fault import Cures, Fault, together
 from rocm_doctor.files.cures.labels import LABELS, label_values
 from rocm_doctor.files.cures.rewriting import Code
-from rocm_doctor.files.cures.source import argument, says, without_calls
+from rocm_doctor.files.cures.source import argument, says, within, without_calls
 
 _FROM_SECOND, _TO_LAST, _LAST = (rf"\[((:|\.\.\.), )?{part}\]$" for part in ("1:", ":-1", "-1:?"))
+_COPY = r"(\.clone\(\)|\.copy\(\)|\[:])$"
 _RESHAPES = "view|reshape|flatten|transpose|permute|contiguous|float|long|to"
 
 
@@ -27,9 +29,11 @@ def _unshifted(code: Code, node: ast.AST) -> str | None:
             | [ast.Subscript(whole) as part, *_],
         ) if says(part, _FROM_SECOND):
             return f"{code.text(whole)}.clone()"
-        case ast.Subscript(whole, index) if says(node, f"{_FROM_SECOND}|{_TO_LAST}"):
-            is_copied = isinstance(index, ast.Tuple) or isinstance(code.parents[node], ast.Attribute)
-            return code.text(whole) + ("" if is_copied or says(node, _TO_LAST) else "[:]")
+        case ast.Subscript(whole, index, context) if says(node, f"{_FROM_SECOND}|{_TO_LAST}"):
+            if isinstance(index, ast.Tuple):
+                return code.text(whole) + "[:]" * isinstance(context, ast.Store)
+            # Other lists and texts are sliced like this too.
+            return f"{code.text(whole)}[:]" if says(whole, rf"{LABELS}|ids|mask|tokens") else None
     return None
 
 
@@ -45,8 +49,10 @@ def _undone(code: Code, statement: ast.stmt) -> Edits:
         target, value = statement.targets[0], without_calls(statement.value, "clone|contiguous|copy")
         whole, source = _unshifted(code, target) or code.text(target), _unshifted(code, value) or ""
         fills_the_gap = says(target, LABELS) and says(target, _LAST)
-        if fills_the_gap or source in (whole, f"{whole}.clone()", f"{whole}.copy()", f"{whole}[:]"):
+        if fills_the_gap or re.sub(_COPY, "", source) == re.sub(_COPY, "", whole):
             return code.removed(statement)
+        for shorter in within(target, ast.BinOp) if says(target, LABELS) and says(target, r":[^,]* - 1]$") else ():
+            return code.replaced(shorter, code.text(shorter.left))  # The prompt's mask was shifted to match.
     return () if hasattr(statement, "body") else _without_shifts(code, statement)
 
 
@@ -62,7 +68,7 @@ def shift_once(fault: Fault) -> Cures:
         return
     for call in fault.seen("loss"):
         logits, targets = argument(call, 0, "input"), argument(call, 1, "target")
-        if logits and targets and without_calls(call, _RESHAPES) is call and not says(logits, "^-?[0-9]"):
+        if logits and targets and without_calls(call, _RESHAPES) is call:
             edits = together(_sliced(code, logits, "[:, :-1]"), _sliced(code, targets, "[:, 1:]"))
             yield _("Compare each position's logits with the token that follows it."), edits
 

@@ -158,6 +158,11 @@ class Source:
         ]
         return next((value for value in reversed(assigned) if self.is_before(value, node)), node)
 
+    def callers(self, node: ast.AST) -> list[ast.Call]:
+        """List the calls of the function that holds a node."""
+        scope = self.scope(node)
+        return self.calls(scope.name) if isinstance(scope, ast.FunctionDef) else []
+
     def calls_at(self, line: SourceLine) -> list[ast.Call]:
         """List the calls on a line of a run. It is found by its text, since the job may have run in a copy."""
         seen = line.location

@@ -44,7 +44,9 @@ def clear_gradients(fault: Fault) -> Cures:
     code, reason = fault.code, _("Clear the gradients after each step.")
     yield reason, _called(code, "zero_grad")
     if step := _step(fault):
-        others = [c for c in code.calls("step") if code.block(c) is code.block(step) and says(c, "(?i)opt")]
+        others = [
+            c for c in code.calls("step") if code.block(c) is code.block(step) and says(c, "(?i)^(?!.*sched).*opt")
+        ]
         names = dict.fromkeys(_optimizer(code, call) for call in (step, *others))
         last = _last_of(code, max((step, *others), key=lambda call: call.lineno), _AFTER_A_STEP)
         yield reason, code.after(last, "\n".join(f"{name}.zero_grad()" for name in names))

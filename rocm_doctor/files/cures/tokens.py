@@ -3,6 +3,8 @@
 import ast
 import re
 
+from msgspec.structs import replace
+
 from rocm_doctor.core.files.places import Edits
 from rocm_doctor.core.i18n import _
 from rocm_doctor.files.cures.fault import Cures, Fault
@@ -49,7 +51,9 @@ def one_bos(fault: Fault) -> Cures:
             yield reason, sum((e for call, e in zip(adding, plain, strict=True) if code.scope(call) is scope), ())
         templates = [c for c in code.calls("apply_chat_template") if says(keyword_of(c, "tokenize"), "False")]
         whole = [call for call in templates if not says(keyword_of(call, "add_generation_prompt"), "True")]
-        edits = (code.spot(call).followed(f".removeprefix({_owner(code, call)}.bos_token)") for call in whole)
+        edits = (
+            code.spot(call).followed(f".removeprefix({_owner(code, call)}.bos_token)") for call in whole or templates
+        )
         reason = _("Take the BOS token off the text, since the tokenizer adds one.")
         yield reason, sum(edits, ())
         for total in code.all(ast.BinOp):
@@ -117,7 +121,15 @@ def longer_rows(fault: Fault) -> Cures:
     wanted = list(fault.finding.fix.settings if fault.finding.fix else ())
     if not wanted and lengths.count(max(lengths, default=0)) > len(lengths) / 2:  # The prompts fill the rows.
         wanted = [longer_limit(record, max(lengths))]
-    for new in wanted:
+    longest = max(record.all("longest_text"), default=0)
+    # Where rows are padded to the limit, more room than they need is a waste.
+    tight = [
+        replace(new, value=longest + 8 - longest % 8)
+        for new in wanted
+        if int(new.seen or 0) < longest < int(new.value or 0)
+    ]
+    is_padded = any(says(keyword, "^padding='max_length'") for keyword in code.all(ast.keyword))
+    for new in tight * is_padded + wanted:
         reason = _("Raise the limit from {old} to {new} tokens, so that the answers fit.")
         reason = reason.format(old=new.seen, new=new.value)
         numbers = [n for n in code.all(ast.Constant) if n.value == new.seen and _is_a_limit(code, n)]
@@ -130,7 +142,7 @@ def longer_rows(fault: Fault) -> Cures:
             yield reason, fault.trainer_given(**{"max_length" if record.trainer == "trl" else "cutoff_len": new.value})
 
 
-def _is_a_limit(code: Code, number: ast.Constant) -> bool:
+def _is_a_limit(code: Code, number: ast.expr) -> bool:
     parent = code.parents[number]
     if any(isinstance(o, ast.Call) and says(o.func, "(?i)generat|pipe") for o in code.around(number)):
         return False
@@ -147,4 +159,7 @@ def _is_a_limit(code: Code, number: ast.Constant) -> bool:
             return says(code.parents[parent], r"ids|label|mask|tokens")
         case _:
             name = code.target(number) if isinstance(parent, ast.Assign | ast.AnnAssign) else ""
+            uses = (use for use in code.all(ast.Name) if use.id == name and isinstance(use.ctx, ast.Load))
+            if isinstance(number, ast.Constant) and any(_is_a_limit(code, use) for use in uses):
+                return True
     return bool(re.search(_LIMIT, name)) and not re.search("(?i)new|total|gen", name)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from itertools import product
 
 from rocm_doctor.core.files.places import Edits
 from rocm_doctor.core.findings import NewSetting
@@ -26,22 +27,21 @@ def _aimed_at_text(fault: Fault, *, has_towers: bool) -> Cures:
             yield reason, setting.place.set_to(targets) or (spot.replaced(spot.literal(targets)) if spot else ())
 
 
-def _optimizer_after_adapters(fault: Fault, adapting: ast.Call) -> Edits:
+def _moved_behind(code: Code, made: ast.Call, adapting: ast.Call) -> Edits:
     """Move the optimizer behind the adapters, with the lists of weights that it is given and what is made from it."""
-    code = fault.code
-    for made in fault.seen("optimizer")[:1]:
-        for anchor in (outer for outer in code.around(adapting) if outer in code.block(made)):
-            block, own = code.block(made), code.statement(made)
-            ahead, moving = block[: block.index(code.statement(anchor))], [own]
-            for statement in reversed(ahead[: ahead.index(own)] if own in ahead else []):
-                needed = set().union(*map(names_in, moving))
-                if names_in(statement, ast.Store) & needed and says(statement, r"parameters\(\)"):
-                    moving.insert(0, statement)
-            for statement in ahead[ahead.index(own) + 1 :] if own in ahead else ():
-                if names_in(statement) & {code.target(each) for each in moving}:
-                    moving.append(statement)
-            return code.moved(moving, anchor) if own in ahead else ()
-    return ()
+    block, own = code.block(made), code.statement(made)
+    anchor = next((each for each in block[block.index(own) + 1 :] if each in code.around(adapting)), None)
+    if not anchor:
+        return ()
+    moving = [own]
+    for statement in reversed(block[: block.index(own)]):
+        needed = set().union(*map(names_in, moving))
+        if code.target(statement) in needed and says(statement, r"parameters\(\)"):
+            moving.insert(0, statement)
+    for statement in block[block.index(own) + 1 : block.index(anchor)]:
+        if names_in(statement) & {code.target(each) for each in moving}:
+            moving.append(statement)
+    return code.moved(moving, anchor)
 
 
 def _thawed(code: Code) -> Cures:
@@ -62,12 +62,16 @@ def _thawed(code: Code) -> Cures:
 
 def reach_weights(fault: Fault) -> Cures:
     code, record = fault.code, fault.record
+    if any(update.outside for update in record.updates) or "empty parameter list" in fault.error:
+        reason = _("Make the optimizer after the adapters, so that it holds their weights.")
+        # Either may be in a function of its own.
+        made, adapting = (
+            [each for call in calls for each in (call, *code.callers(call))]
+            for calls in (fault.seen("optimizer"), code.calls(_ADAPTING))
+        )
+        yield from ((reason, _moved_behind(code, *pair)) for pair in product(made, adapting))
     if any(update.with_gradient for update in record.updates):
         return
-    if any(update.outside for update in record.updates) or "empty parameter list" in fault.error:
-        for adapting in code.calls(_ADAPTING):
-            reason = _("Make the optimizer after the adapters, so that it holds their weights.")
-            yield reason, _optimizer_after_adapters(fault, adapting)
     if re.search("vision|visual|audio", "".join(record.model.first_trainable)):
         yield from _aimed_at_text(fault, has_towers=True)
     elif not record.model.trainable:
@@ -105,8 +109,24 @@ def _without_cast(code: Code, cast: ast.Call) -> Edits:
 def wider_floats(fault: Fault) -> Cures:
     code, record = fault.code, fault.record
     narrow = {record.model.precision, *(update.dtype for update in record.updates)}
-    if "float16" not in narrow and "unscale FP16" not in fault.error:
+    is_unreached = fault.finding.id == "nothing-learns" and not any(update.with_gradient for update in record.updates)
+    if is_unreached or not (narrow & {"float16", "bfloat16"} or "unscale FP16" in fault.error):
         return
+    reason = _("Keep the adapters in float32, which holds their small steps.")
+    for call in code.calls(_ADAPTING):
+        yield reason, code.without_keyword(call, "autocast_adapter_dtype")
+    if "float16" not in narrow and "unscale FP16" not in fault.error:
+        casts = [
+            call for call in code.calls("to|bfloat16") if says(call, r"\.(to\((dtype=)?torch.bfloat16|bfloat16\()\)$")
+        ]
+        late = [cast for cast in casts if any(code.is_before(call, cast) for call in code.calls(_ADAPTING))]
+        yield from ((reason, _without_cast(code, cast)) for cast in late[:1])
+        return
+    yield from _without_fp16(fault)
+
+
+def _without_fp16(fault: Fault) -> Cures:
+    code = fault.code
     training = [*fault.seen("backward"), *fault.seen("train")]
 
     def is_in_training(node: ast.AST) -> bool:
@@ -131,7 +151,7 @@ def wider_floats(fault: Fault) -> Cures:
             has_both = "bf16" in setting.siblings
             swapped = (NewSetting(("fp16",), False), NewSetting(("bf16",), True))
             edits.append(fault.changed(*swapped) if has_both else setting.place.renamed("bf16"))
-        elif setting.value in ("float16", "fp16") and setting.place.location.file not in code.files:
+        elif setting.value in ("float16", "fp16") and not fault.is_code(setting):
             edits.append(setting.place.set_to(wider[str(setting.value)]))
     yield _("Train in bfloat16, which has the range of float32."), sum(edits, ())
 

@@ -11,7 +11,7 @@ from typing import Any
 from ..startup_hook import Patcher
 from .job_state import job
 from .measuring import model_facts
-from .patching import before, guarded, tell, tell_once
+from .patching import before, guarded, pass_warnings_on, tell, tell_once
 from .withholding import hub_routes
 
 
@@ -22,6 +22,7 @@ def _part(name: str) -> Any:
 
 def _observe_torch(torch: Any) -> None:
     tell(present=os.getpid())
+    pass_warnings_on()
     for name in (
         "measuring.model_calls",
         "measuring.optimizer_steps",

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -98,6 +99,22 @@ def before(owner: Any, name: str, observe: Callable[..., Any]) -> None:
         return original(*args, **kwargs)
 
     around(owner, name, call)
+
+
+def _show_warning(original: Any, warning: Any) -> Any:
+    frame: FrameType | None = sys._getframe()
+    while frame and (frame.f_code.co_filename, frame.f_lineno) != (warning.filename, warning.lineno):
+        frame = frame.f_back
+    while frame and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    if frame:
+        warning.filename, warning.lineno = frame.f_code.co_filename, frame.f_lineno
+    return original(warning)
+
+
+def pass_warnings_on() -> None:
+    """Have a library's warning name the code that called it, and not our wrapper in between."""
+    around(warnings, "_showwarnmsg", _show_warning)
 
 
 def is_users(frame: FrameType) -> bool:

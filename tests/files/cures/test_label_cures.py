@@ -22,6 +22,7 @@ PAD_IS_STOP = SpecialTokens(bos=2, pad=1, stops=[1], spare="<unk>")
         "padding = ⟦mask.eq(1)→mask == 0⟧\ntargets = ids.masked_fill(padding, -100)",
         'MARK = "⟦<start_of_turn>→<|turn>⟧model\\n"',
         'prompt_ids = tokenizer(prompt⟦, padding="max_length"→⟧, max_length=64)["input_ids"]',
+        "p = f'Q: {q}'\ntok(p + a, add_special_tokens=False)\nn = len(⟦p→tok.encode(p, add_special_tokens=False)⟧)",
         "labels[attention_mask == 0] = -100\nlabels[:, :prompt_length] = -100\nlabels[~mask.bool()] = -100",
     ],
 )
@@ -44,6 +45,11 @@ def test_labels_that_are_all_masked(tmp_path, text):
             out = tok(row["text"], padding="max_length")
             out["labels"] = ⟦out["input_ids"].copy()→[token if real else -100 for token, real in zip(out["input_ids"], out["attention_mask"])]⟧
         """,  # noqa: E501
+        "labels = torch.full((n, width), ⟦PAD_ID→-100⟧)\nids = torch.full((n, width), PAD_ID)",
+        "labels = ids.clone()\nlabels[mask == 0] = ⟦0→-100⟧",
+        "labels.masked_fill⟦→_⟧(mask == 0, -100)",
+        "for x, m in loader:\n    model(x, attention_mask=m, labels=x⟦→.masked_fill(m == 0, -100)⟧)",
+        "t = AutoTokenizer.from_pretrained(n)\nlabels = x.⟦clone()→masked_fill(x == t.pad_token_id, -100)⟧",
         "labels = pad_sequence(labels, batch_first=True, padding_value=⟦tok.pad_token_id→-100⟧)",
         "y = pad_sequence([r['labels'] for r in rows], batch_first=True⟦→, padding_value=-100⟧)",
         "ids.append(row + [pad_id] * n)\nlabels.append([-100] * p + answer + [⟦pad_id→-100⟧] * n)",
@@ -66,6 +72,8 @@ def test_padding_that_is_taught(tmp_path, text):
         "labels = ids.clone()\n⟦labels[:, :-1] = labels[:, 1:].clone()\nlabels[:, -1] = -100\n→⟧labels[:, :n] = -100\n",
         "x, m = ids⟦[:, :-1]→⟧, mask⟦[:, :-1]→⟧\nloss = model(x, m, labels=ids⟦[:, 1:]→⟧.contiguous()).loss",
         'def f(ids):\n    return {"input_ids": ids, "labels": ⟦ids[1:] + [-100]→ids.copy()⟧}',
+        "rows = lines[1:]\nlabels = full_like(ids, -100)\nlabels[:⟦, :-1] = ids[:, 1:]→] = ids⟧",
+        "labels = ids.⟦roll(-1, 1)→clone()⟧\nlabels[i, : n⟦ - 1→⟧] = -100",
         "labels = ⟦torch.roll(ids, -1, dims=1)→ids.clone()⟧",
         "labels = ⟦torch.cat([ids[:, 1:], pad], dim=1)→ids.clone()⟧",
         """
@@ -138,10 +146,11 @@ def test_a_first_token_that_is_doubled_misplaced_or_missing(tmp_path, ids, text)
     [
         "SFTConfig(max_length=⟦30→128⟧, logging_steps=30)\nmodel.generate(x, max_length=30)",
         "MAX_LENGTH = ⟦30→128⟧\nif len(ids) > MAX_LENGTH:\n    ids, labels = ids[:MAX_LENGTH], labels[:MAX_LENGTH]",
+        "N = ⟦30→128⟧\nSEED = 30\ntok(prompt, max_length=N)\ntok(text, max_length=N)",
         "class Rows:\n    def __init__(self, rows, max_len=⟦30→128⟧, seed=30): ...",
         "ids, labels, rows = ids[:⟦30→128⟧], labels[:⟦30→128⟧], rows[:30]",
         "p.add_argument('--max-len', type=int, default=⟦30→128⟧)\np.add_argument('--epochs', default=30)",
-        "SFTConfig('out'⟦→, max_length=128⟧)",
+        "SFTConfig('out'⟦→, max_length=128⟧)\nmodel.generate(x, max_length=99)",
     ],
 )
 def test_a_limit_that_cuts_the_answers(tmp_path, text):

@@ -149,6 +149,16 @@ def test_training_in_float16(tmp_path, text):
     assert_cured(tmp_path, "nan-precision", text, lines=LOOP, model=TrainedModel("", precision="float16"))
 
 
+def test_an_optimizer_and_adapters_that_functions_make(tmp_path):
+    text = "def a(m): return AdamW(m)\ndef b(m): return get_peft_model(m)\n⟦opt = a(m)\n→⟧m = b(m)⟦→\nopt = a(m)⟧\n"
+    assert_cured(tmp_path, "nothing-learns", text, lines=LOOP, update=Update(1, "", 1, 1, 0, outside=["lora_A"]))
+
+
+def test_adapters_whose_steps_bf16_rounds_away(tmp_path):
+    text = "m = load().to(torch.bfloat16)\nm = get_peft_model(m, c)\n⟦m = m.to(torch.bfloat16)\n→⟧"
+    assert_cured(tmp_path, "nothing-learns", text, update=Update(1, "", 1e-6, 1e-6, 4, moved=False, dtype="bfloat16"))
+
+
 def test_a_nan_in_another_precision_gets_no_edit(tmp_path):
     assert_cured(tmp_path, "nan-precision", "x.half()", model=TrainedModel("", precision="bfloat16"))
 
@@ -158,8 +168,10 @@ def test_a_nan_in_another_precision_gets_no_edit(tmp_path):
     [
         "model = DDP(model)\nloss = model⟦.module→⟧(**b.to(device)).loss",
         "from torch.nn.parallel import DistributedDataParallel as DDP\nddp = DDP(net)\nloss = ⟦net→ddp⟧(**b).loss",
+        "def f(net, b):\n    loss = score(net(b).logits)\nddp = DistributedDataParallel(raw)\nf(⟦raw→ddp⟧, b)",
         "⟦→net = ⟧nn.parallel.DistributedDataParallel(net)\nloss = net(**b).loss",
         """
+        opt = AdamW(w)
         import torch⟦→
         from torch.nn.parallel import DistributedDataParallel⟧
         net = load()
@@ -185,6 +197,12 @@ def test_ranks_that_do_not_share_gradients(tmp_path, text):
         for epoch in range(3):
             ⟦→loader.sampler.set_epoch(epoch)
             ⟧train(loader)
+        """,
+        """
+        if "RANK" in os.environ:
+            dist.init_process_group()
+        share = DistributedSampler(rows) if several else None
+        loader = DataLoader(rows, shuffle=⟦True→not dist.is_initialized(), sampler=share⟧)
         """,
         "loader = DataLoader(rows)\nm, o = accelerator.prepare(m, o)⟦→\nloader = accelerator.prepare(loader)⟧",
     ],

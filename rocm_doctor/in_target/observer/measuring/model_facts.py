@@ -122,7 +122,8 @@ def report(autocast: str) -> None:
 def _note_length(encoded: Any) -> None:
     """Report the longest text so far. A fast tokenizer keeps what it has cut off as overflowing."""
     texts = getattr(encoded, "encodings", None) or ()
-    longest = max((sum(sum(part.attention_mask) for part in (text, *text.overflowing)) for text in texts), default=0)
+    cut = (sum(part.special_tokens_mask.count(0) for part in text.overflowing) for text in texts)
+    longest = max((sum(text.attention_mask) + more for text, more in zip(texts, cut)), default=0)
     if longest > _Texts.longest:
         _Texts.longest = longest
         tell(longest_text=longest)
