@@ -30,7 +30,7 @@ def status(event: SmokeProgress) -> str:
         parts.append(size(event.done) + (f" / {size(event.total)}" if event.total else ""))
     elif event.losses:
         loss = _("loss {loss:.2f}").format(loss=event.losses[-1])
-        parts += [f"{event.done}/{event.total}", loss if event.download else f"{sparkline(event.losses, 16)} {loss}"]
+        parts += [f"{event.done}/{event.total}", loss if event.download else f"{sparkline(event.losses, 8)} {loss}"]
     if download := download_status(event):  # A line has no room for both this and the rest.
         return "  ".join([*parts, download])
     if event.memory_bytes:
@@ -79,12 +79,12 @@ class StatusLine:
 
     def show(self, event: Message | SmokeProgress) -> None:
         if isinstance(event, Message):
-            text, done, total = event.message.strip(), 0, None
-        else:  # The figures come first, since the end may be cut.
+            words, done, total = (self.stage, event.message.strip()), 0, None
+        else:  # A row has room for the figures or for the stage.
             figures = status(event)
-            text = f"{_(PHASES[event.phase])}  {figures}" if figures else _heading(event)
+            words = (_(PHASES[event.phase]), figures) if figures else (self.stage, _heading(event))
             done, total = event.done, event.total
-        text = spelt(clipped(Line(" · ".join(filter(None, (self.stage, " ".join(text.splitlines())))))))
+        text = spelt(clipped(Line(" · ".join(filter(None, words)).replace("\n", " "))))
         if not _can_redraw():
             if any(time.monotonic() - self.began >= due for due in SPARSE_SECONDS[self.rows_left_behind :]):
                 output.say(text, "dim", err=True)

@@ -116,7 +116,7 @@ LONG = 10_000_001
 )
 def test_what_only_a_whole_run_would_meet(rehearse, edits, rows, outcome, said):
     result = rehearse("", rows=rows, edits=edits)
-    assert result.outcome == outcome and said in rocm_doctor.render(result), rocm_doctor.render(result)
+    assert result.outcome == outcome and said in (text := rocm_doctor.render(result, verbose=result.passed)), text
 
 
 BAD_ROW = """\
@@ -153,7 +153,7 @@ STOPPING = "loss = model(x).sum()\n    if loss < -1e9:\n        torch.save(model
 )
 def test_what_a_long_loop_meets_late(rehearse, edit, outcome, said):
     result = rehearse("", rows=LONG, edits=[edit])
-    assert result.outcome == outcome and said in rocm_doctor.render(result), rocm_doctor.render(result)
+    assert result.outcome == outcome and said in (text := rocm_doctor.render(result, verbose=result.passed)), text
 
 
 def test_stopping_early_proves_nothing_and_the_next_step_goes_on(rehearse):

@@ -116,7 +116,7 @@ def screen(context, capsys, monkeypatch, tmp_path):
 def assert_fits(text):
     lines = text.splitlines()
     assert sum(max(1, -(-cells(line) // 80)) for line in lines) <= 24, text
-    assert all(cells(line) <= 80 or UNDO in line or line.startswith("    ") for line in lines), text
+    assert all(cells(line) <= 80 or UNDO in line for line in lines), text
     assert len(re.findall(r"(?m)^(Next|Try next|下一步)", text)) == 1, text
 
 

@@ -103,7 +103,7 @@ def has_torch(process):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_no_child_outlives_the_command(stop, training_python):
-    command = [sys.executable, "-m", "rocm_doctor", "smoke", "--recipe", "gemma4-tiny", "--device", "cpu"]
+    command = [sys.executable, "-m", "rocm_doctor", "smoke", "-v", "--recipe", "gemma4-tiny", "--device", "cpu"]
     with subprocess.Popen([*command, "--python", training_python], stderr=subprocess.PIPE, text=True) as doctor:
         assert any("Importing" in line for line in doctor.stderr)
         while not (child := next(filter(has_torch, psutil.Process(doctor.pid).children(recursive=True)), None)):

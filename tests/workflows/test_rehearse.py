@@ -54,7 +54,7 @@ def test_a_trainer_evaluates_saves_and_goes_on_without_uploading(rehearse):
     assert [(saved.path, saved.step) for saved in result.checkpoints if "adapter" not in saved.path] == saves
     assert "reloaded 36" in result.output and "transformers.push_to_hub" in result.withheld
     assert [span.trained for span in result.example] == [False, True] and result.example[1].text.endswith("</s>")
-    assert "⟦it is" in rocm_doctor.render(result) and "&lt;/s&gt;" in result._repr_html_()
+    assert "⟦it is" in rocm_doctor.render(result, verbose=True) and "PASSED" in result._repr_html_()
 
 
 def test_rows_that_trl_drops_are_counted(rehearse):

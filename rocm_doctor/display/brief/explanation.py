@@ -14,6 +14,7 @@ from rocm_doctor.display.brief.layout import (
     height,
     part,
     prose,
+    quoted,
     summary_lines,
 )
 from rocm_doctor.logs import text as full
@@ -24,7 +25,7 @@ from rocm_doctor.reports.lines import Line
 
 def _quoting(lines: Iterable[Line], rows: int) -> list[Line]:
     """Drop the blank lines, and cut what is quoted from the log to so many rows."""
-    return [clipped(line, rows) if line.tone == "dim" else line for line in lines if line.text]
+    return [row for line in lines if line.text for row in (quoted(line, rows) if line.tone == "dim" else [line])]
 
 
 def _cause_part(lines: Sequence[Line], *, leads: bool) -> Part:
@@ -36,7 +37,7 @@ def _cause_part(lines: Sequence[Line], *, leads: bool) -> Part:
 
 
 def explanation_summary(explanation: Explanation) -> Summary:
-    opening = _quoting(full.opening_lines(explanation), 2)
+    opening = list(full.opening_lines(explanation))
     causes = list(full.cause_paragraphs(explanation))
     if not opening and not causes:
         opening = [Line(_("No known cause matches."), "strong")]
@@ -46,7 +47,7 @@ def explanation_summary(explanation: Explanation) -> Summary:
     experiment = explanation.experiment or ""
     hint = [prose(_("Hint: {text}").format(text=experiment))] if experiment and step else []
     parts = [
-        part(Weight.VITAL, opening, _quoting(opening, 1)),
+        part(Weight.VITAL, _quoting(opening, 2), _quoting(opening, 1)),
         *(_cause_part(lines, leads=not place) for place, lines in enumerate(causes)),
         part(Weight.DETAIL, full.less_likely_lines(explanation), ()),
         part(Weight.ASIDE, harmless, [clipped(line) for line in harmless if line.tone != "dim"], ())

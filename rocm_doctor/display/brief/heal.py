@@ -7,7 +7,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import shell_commands
 from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.display.brief import smoke
-from rocm_doctor.display.brief.layout import Part, Summary, Weight, always, clipped, part, prose
+from rocm_doctor.display.brief.layout import Part, Summary, Weight, always, clipped, height, part, prose
 from rocm_doctor.display.brief.parts import (
     MOST_LISTED,
     counted,
@@ -22,6 +22,7 @@ from rocm_doctor.display.repairs import repaired_lines
 from rocm_doctor.machine.outputs.next_steps import NextStep
 from rocm_doctor.repair.plan import Plan
 from rocm_doctor.reports.lines import MARKS, Line
+from rocm_doctor.rules.pages import pages
 from rocm_doctor.workflows.events import Repaired
 from rocm_doctor.workflows.heal import HealResult
 
@@ -31,11 +32,19 @@ _TUTORIALS_NEED = "processor-unavailable"  # Only a note, but a tutorial would s
 def _verdict(result: HealResult) -> Line:
     if result.smoke and (result.passed or not result.smoke.passed):
         return smoke.smoke_verdict(result.smoke)
-    if result.fix.status == "refused":
+    if result.fix.status == "refused" and not result.undo_commands:
         text = _("Nothing was changed, since the plan was not agreed to.")
     else:
         text = _("The job is not done, since an error is left: {ids}").format(ids=", ".join(result.errors_left))
     return clipped(prose(f"{_('FAILED')}: {text}", tone="error"), 2)
+
+
+def _mended_line(id: str, message: str, rows: int) -> Line:
+    """Say what was wrong. The title of a finding's page reads better than half of its message."""
+    line = prose(f"{MARKS['ok']} {id}: {message}".removesuffix(": "), "  ")
+    if height([line]) > rows and (page := pages().get(id)):
+        line = prose(f"{MARKS['ok']} {id}: {_(page.title)}", "  ")
+    return clipped(line, rows)
 
 
 def _mended_part(result: HealResult) -> Part:
@@ -47,11 +56,12 @@ def _mended_part(result: HealResult) -> Part:
     if not mended:
         return always(())
     title, ids = _("Was wrong, and is fixed:"), list(mended)
-    lines = [prose(f"{MARKS['ok']} {id}: {message}".removesuffix(": "), "  ") for id, message in mended.items()]
 
     def form(listed: int, rows: int) -> list[Line]:
         rest = [prose(f"{MARKS['ok']} {counted(ids[listed:])}", "  ")] if ids[listed:] else []
-        return titled(title, [*(clipped(line, rows) for line in lines[:listed]), *(clipped(r, 2) for r in rest)])
+        return titled(
+            title, [*(_mended_line(id, mended[id], rows) for id in ids[:listed]), *(clipped(r, 2) for r in rest)]
+        )
 
     least = [clipped(prose(f"{title} {counted(ids)}"))]
     return part(Weight.NEWS, form(MOST_LISTED, 3), form(MOST_LISTED, 2), form(MOST_LISTED, 1), form(2, 1), least)
@@ -89,7 +99,7 @@ def _changes_part(result: HealResult) -> Part:
     first = [change_text(change) for change in changes if change.name in aims]
     texts = [*first, *_settings(result, plans), *map(change_text, changes[len(first) :])]
     if not texts:
-        said = result.undo_commands or result.fix.status == "refused"
+        said = result.undo_commands or result.fix.recovered or result.fix.status == "refused"
         return always(() if said else [Line(_("Nothing was changed."))])
 
     def form(named: int) -> list[Line]:

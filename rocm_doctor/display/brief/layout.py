@@ -61,6 +61,14 @@ def clipped(line: Line, rows: int = 1) -> Line:
     return cut
 
 
+def quoted(line: Line, rows: int) -> list[Line]:
+    """Break a quotation into at most so many rows. Unlike prose, its words are never spelt for the reader."""
+    if height([line]) == 1:
+        return [line]
+    cut = clipped(line._replace(text=redact(line.text), wraps=True), rows)
+    return [line._replace(text=row.rstrip()) for row in wrapped(cut.text, COLUMNS - 1)]
+
+
 def height(lines: Iterable[Line]) -> int:
     """Count the rows that lines take on the screen, which itself folds what is too long."""
     texts = (row for line in lines for row in (wrapped(spelt(line), COLUMNS - 1) if line.wraps else [spelt(line)]))

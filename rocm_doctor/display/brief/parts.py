@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
-from rocm_doctor.display.brief.layout import Part, Weight, clipped, part, prose
+from rocm_doctor.display.brief.layout import Part, Weight, clipped, part, prose, quoted
 from rocm_doctor.reports.lines import MARKS, Line, fix_lines
 
 MOST_LISTED, MOST_EVIDENCE = 5, 3
@@ -44,8 +44,10 @@ def _headline(finding: Finding) -> Line:
 
 def _in_detail(finding: Finding, evidence: int) -> Iterator[Line]:
     yield _headline(finding)
-    shown, rows = finding.evidence[-evidence:] if evidence else (), 2 if finding.severity == "error" else 1
-    yield from (clipped(Line("    " + text.replace("\n", " "), "dim"), rows) for text in shown)
+    shown, rows = finding.evidence[:evidence], 2 if finding.severity == "error" else 1
+    if 1 < evidence < len(finding.evidence):  # An exception stands first or last.
+        shown = (*shown[:-1], finding.evidence[-1])
+    yield from (row for text in shown for row in quoted(Line("    " + text.replace("\n", " "), "dim"), rows))
     if fix := finding.fix:  # The command of a fix that the doctor makes would be a second next step.
         yield from (line for line in fix_lines(fix) if line.tone != "command" or not fix.actions)
 

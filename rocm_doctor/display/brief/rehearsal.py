@@ -1,8 +1,10 @@
 """The summary of a rehearsal."""
 
+from itertools import chain
+
 from rocm_doctor.core.i18n import _
 from rocm_doctor.display import rehearsal as full
-from rocm_doctor.display.brief.layout import Summary, Weight, clipped, part, prose
+from rocm_doctor.display.brief.layout import Summary, Weight, clipped, part, prose, quoted
 from rocm_doctor.display.brief.parts import errors_part, items, not_proven_part, of_severity, titled, warnings_part
 from rocm_doctor.machine.outputs.next_steps import NextStep
 from rocm_doctor.rehearsal.result import RehearsalResult
@@ -17,14 +19,14 @@ def not_proven(result: RehearsalResult) -> list[str]:
 
 
 def rehearsal_summary(result: RehearsalResult) -> Summary:
-    output = [clipped(line, 2) for line in full.output_lines(result)]
+    output = [quoted(line, 2) for line in full.output_lines(result)]
     seen, whole = items(list(full.seen_facts(result))), items(list(full.forecast_facts(result.forecast)))
     crowded = list(full.crowding_lines(result))
     example = [line for line in full.example_lines(result) if line.text]
     ending, what_was_seen, whole_run = _("The end of the job's output:"), _("What was seen"), _("The whole run")
     parts = [
         errors_part(of_severity("error", result.findings)),
-        part(Weight.NEWS, *(titled(ending, output[-count:]) for count in (6, 3, 1))),
+        part(Weight.NEWS, *(titled(ending, [*chain(*output[-count:])]) for count in (6, 3, 1))),
         warnings_part(of_severity("warning", result.findings)),
     ]
     if result.passed:

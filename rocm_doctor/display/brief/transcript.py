@@ -13,6 +13,7 @@ from rocm_doctor.display.repairs import repaired_lines, withheld_lines
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.outputs.next_steps import NextStep
 from rocm_doctor.reports.lines import MARKS, Line, Remark, secret_lines
+from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
 from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.workflows import events
@@ -102,13 +103,14 @@ class Transcript:
     def parts(self) -> Iterator[Part]:
         """Give what only the events know."""
         for left in self._of(events.LeftToUser) if self.heals else ():
-            errors = {error.id for error in left.diagnosis.report.errors}
+            errors = {PROJECT_FIX, *(error.id for error in left.diagnosis.report.errors)}
             blocking = [fix for fix in left.withheld if fix.id in errors]
             yield part(
                 Weight.VITAL, *(withheld_lines(left._replace(withheld=some)) for some in (blocking, blocking[:1]))
             )
         for repair in self._of(events.Repaired) if self.heals else ():
             yield always(repaired_lines(events.Repaired((), (), repair.displaced)))
+        yield always(reported_lines(done for done in self._of(events.Outcome) if self.heals and done.status == "ok"))
         asides = [it for it in self._of(Remark) if it.tone == "dim" and not it.commands and it not in self.progress]
         lines = reported_lines(asides)
         yield part(Weight.DETAIL, lines, map(clipped, lines), ())
