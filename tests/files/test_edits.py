@@ -195,3 +195,15 @@ def test_an_accumulation_that_is_set_elsewhere_is_not_set_twice(tmp_path, more, 
     config = f"c = SFTConfig(per_device_train_batch_size=64, max_length=512, packing=True{more})\n{later}"
     text = LOAD.format("'google/gemma-4-E4B-it'") + config + "SFTTrainer(model, args=c, peft_config=LoraConfig())\n"
     assert steps in (new := after(tmp_path, "a.py", text)) and new.count("accumulation") == text.count("accumulation")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "named"),
+    [
+        ("run.sh", f"docker run --gpus all {CUDA_IMAGE}\n", "`--gpus all`"),
+        ("compose.yaml", f"services:\n  a:\n    image: {CUDA_IMAGE}\n    runtime: nvidia\n", "`runtime: nvidia`"),
+        ("compose.yaml", f"services:\n  a:\n    image: {CUDA_IMAGE}\n    deploy: {RESERVED}\n", "`driver: nvidia`"),
+    ],
+)
+def test_the_advice_names_the_request_to_remove(tmp_path, name, text, named):
+    assert any(named in finding.fix.summary for finding in correction(tmp_path, name, text).made)
