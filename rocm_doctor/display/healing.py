@@ -146,6 +146,8 @@ def _advice(result: JobHealResult) -> str:
         return _("To go ahead, add {arguments}.").format(arguments=result.go_ahead)
     if result.fragments and result.written:
         return _("This trains it, and leaves the script as train.py in that folder. Add --data FILE for your own rows.")
+    if result.fragments and result.go_ahead:
+        return _("This writes that recipe, from which you get a whole training script.")
     if result.copies_wait:
         return _("Next: put the copies in place of their originals, since the command does not name them.")
     if result.by_hand and result.choice:

@@ -46,12 +46,13 @@ def silencing(before: WrittenJob, after: WrittenJob, diff: Sequence[str]) -> str
     return None
 
 
-def _trains_otherwise(old: ModelUse, new: ModelUse) -> bool:
-    is_cut = bool(old.length and new.length and new.length < old.length)
+def _trains_otherwise(old: ModelUse, new: ModelUse, stated_lengths: set[str]) -> bool:
+    is_cut = bool(old.length and new.length and new.length < old.length and str(new.length) not in stated_lengths)
     is_quantized = (new.bits or 16) < min(old.bits or 16, 16)
     return is_cut or is_quantized or (old.model, old.method, old.rank) != (new.model, new.method, new.rank)
 
 
 def is_users_choice(before: WrittenJob, after: WrittenJob) -> bool:
     """Tell whether an edit takes another model or other data, cuts the rows, or changes what is trained."""
-    return _values(before, _DATA) != _values(after, _DATA) or any(map(_trains_otherwise, before.uses, after.uses))
+    lengths, uses = _values(before, r"\w*len(gth)?"), zip(before.uses, after.uses, strict=False)
+    return _values(before, _DATA) != _values(after, _DATA) or any(_trains_otherwise(*pair, lengths) for pair in uses)

@@ -30,7 +30,7 @@ from rocm_doctor.tables.matrix import load_tables
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
 from rocm_doctor.workflows import rehearse
 from rocm_doctor.workflows.dialogue import Dialogue, Event, Notice
-from rocm_doctor.workflows.events import ProvenEdits, Refusal, Repaired, Undoable
+from rocm_doctor.workflows.events import ProvenEdits, Refusal, Repaired, Undoable, Value
 from rocm_doctor.workflows.heal_page import heal_page, is_tutorial, lone_file
 from rocm_doctor.workflows.job_edits import JobFiles, Overtaken, write_with_consent
 from rocm_doctor.workflows.job_environment import JobEnvironment, python_of
@@ -79,7 +79,8 @@ def _heal(original: Draft, setting: JobEnvironment, rehearsals: Rehearsals) -> t
         dialogue.report(Remark(str(error), "warning"))
     runs = rehearsals.latest(healing.draft)
     rehearsal = result_of(runs, trials, sum(each.run.seconds for each in runs)) if runs else None
-    left = tuple(_left(healing, rehearsal, setting.errors(rehearsals.options.device)))
+    of_the_machine = setting.errors(rehearsals.options.device, runs[0].run if runs else None)
+    left = tuple(_left(healing, rehearsal, of_the_machine))
     outcome = outcome_of(left)
     if outcome == "passed" and status in ("refused", "overtaken"):
         outcome = "failed" if status == "refused" else "not-proven"
@@ -88,7 +89,7 @@ def _heal(original: Draft, setting: JobEnvironment, rehearsals: Rehearsals) -> t
         outcome=outcome,
         status=status,
         attempts=budget.spent,
-        diff="\n".join(healing.draft.diff_from(original, context=2)),
+        diff="\n".join(healing.draft.diff_from(files.as_found(original), context=2)),
         edits=tuple(healing.kept),
         rejected=tuple(healing.rejected),
         left=left,
@@ -103,10 +104,13 @@ def _heal(original: Draft, setting: JobEnvironment, rehearsals: Rehearsals) -> t
 def _until_the_end(dialogue: Dialogue, whole: OneChange) -> Dialogue:
     """Hold back what a step says of its own change, which stands only once the whole does."""
 
+    def is_untimely(value: Value) -> bool:
+        denies_a_change = isinstance(value, Refusal) or value == Remark(_("Nothing was changed."))
+        return isinstance(value, Undoable) or (denies_a_change and bool(whole.number))
+
     def on_event(event: Event) -> None:
         if isinstance(event, Notice):
-            untimely = (Undoable, Refusal) if whole.number else (Undoable,)
-            values = (value for value in event.values if not isinstance(value, untimely))
+            values = (value for value in event.values if not is_untimely(value))
             event = Notice(tuple(v._replace(applied=()) if isinstance(v, Repaired) else v for v in values), event.aside)
         if not isinstance(event, Notice) or event.values:
             dialogue.on_event(event)
@@ -126,11 +130,11 @@ def _as_one_change(
                 result, draft = _heal(original, setting, rehearsals)
             finally:
                 had_changed = bool(whole.number)
-    except (Cancelled, KeyboardInterrupt):
-        if not had_changed:
-            dialogue.report(Remark(_("Your files and packages were not changed."), "warning"), aside=True)
-        elif not whole.number:
+    except BaseException as error:
+        if had_changed and not whole.number:
             dialogue.report(Remark(_("All changes were taken back, those to packages too."), "warning"), aside=True)
+        elif not had_changed and isinstance(error, Cancelled | KeyboardInterrupt):
+            dialogue.report(Remark(_("Your files and packages were not changed."), "warning"), aside=True)
         raise
     plans = [plan for repair in setting.repairs if repair.status == "applied" for plan in repair.plans]
     return replace(

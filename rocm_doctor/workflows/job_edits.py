@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rocm_doctor.changes.actions.write_file import WriteFile
@@ -48,6 +48,10 @@ class JobFiles:
         for path, content in self.found.items():
             if _content(path) != content:
                 raise Overtaken(str(file_changed(short_path(path))))
+
+    def as_found(self, draft: Draft) -> Draft:
+        """Give a draft the files that were found, whatever has been written to them since."""
+        return replace(draft, contents={path: data for path, data in self.found.items() if data is not None})
 
     def destinations(self, draft: Draft) -> dict[str, Path]:
         """Map each file to write to its place. Several copies go into a folder, and a sound job's is as it was."""

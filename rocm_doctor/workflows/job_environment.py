@@ -52,8 +52,11 @@ class JobEnvironment:
     def environment(self) -> Environment:
         return Environment(self.diagnosis.case.snapshot.python)
 
-    def errors(self, device: str) -> list[Finding]:
+    def errors(self, device: str, run: Attempt | None = None) -> list[Finding]:
+        """List the errors that are left. For a job that ran in another environment, only the machine's count."""
         report = self.diagnosis.report
+        if run and not self.is_used_by(run):
+            return [error for error in errors_left(report, device) if error.layer in ("gpu", "driver")]
         undoing = [f for f in report.findings if f.id == PROJECT_FIX and any(fix.not_kept for fix in self.repairs)]
         return [*(error for error in errors_left(report, device) if error.id not in _ESTIMATED), *undoing]
 

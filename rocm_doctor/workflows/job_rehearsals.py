@@ -36,11 +36,11 @@ class Rehearsals:
     budget: Budget
     runs: list[tuple[Draft, list[Judged]]] = field(default_factory=list)
 
-    @property
-    def _options(self) -> rehearse.RehearsalOptions:
-        seconds = max(1, math.ceil(min(self.budget.seconds_left, TIME_LIMIT)))
-        given = self.options
-        return rehearse.RehearsalOptions(steps=given.steps, patience=given.patience, time_limit=seconds, apply=True)
+    def _options(self, *, of_an_edit: bool) -> rehearse.RehearsalOptions:
+        """Give a rehearsal the time that is left. An edit that makes the job endless must not take it all."""
+        usual = max([TIME_LIMIT, *(2 * runs[0].run.seconds for _draft, runs in self.runs[:1])])
+        seconds = max(1, math.ceil(min(self.budget.seconds_left, usual if of_an_edit else math.inf)))
+        return rehearse.RehearsalOptions(steps=self.options.steps, patience=self.options.patience, time_limit=seconds)
 
     def __call__(self, draft: Draft, aim: str) -> Evidence:
         self.files.remember(draft.contents)
@@ -52,7 +52,8 @@ class Rehearsals:
             self.dialogue.on_event(Progress(f"{lead} · {event}") if isinstance(event, Progress) else event)
 
         job, variant = Job(draft.words, self.python), Variant(edits=dict(draft.contents))
-        runs = rehearse.rehearsed(job, variant, self.box, self._options, with_fields(self.dialogue, on_event=on_event))
+        options, dialogue = self._options(of_an_edit=bool(aim)), with_fields(self.dialogue, on_event=on_event)
+        runs = rehearse.rehearsed(job, variant, self.box, options, dialogue)
         self.files.require_unchanged()  # The next edits are made from the files on disk.
         self.runs.append((draft, runs))
         return evidence_of(runs, result_of(runs, None, 0))
@@ -61,8 +62,10 @@ class Rehearsals:
         return next((runs for tried, runs in reversed(self.runs) if tried is draft), [])
 
     def kernel_trials(self, draft: Draft) -> KernelResult | Skipped | None:
-        run = self.latest(draft)[0].run
-        return rehearse.shape_trials(run, self._options, self.dialogue) if run.record.events["began"] else None
+        run, options = self.latest(draft)[0].run, rehearse.RehearsalOptions(python=self.python, apply=True)
+        if self.budget.seconds_left <= 0:
+            return Skipped("kernel-wrong", _("no time was left"), "torch")
+        return rehearse.shape_trials(run, options, self.dialogue) if run.record.events["began"] else None
 
 
 def search_for_cures(

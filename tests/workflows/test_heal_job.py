@@ -44,6 +44,7 @@ def test_one_undo_takes_back_the_files_and_both_repairs(old):
     result = heal(old, yes=True)
     assert (result.outcome, result.attempts, Path("train.py").read_bytes()) == ("not-proven", 2, HEALED)
     assert result.repaired == ("transformers-too-old", "package-missing") and "gradio" in old.versions()
+    assert [line[0] for line in result.diff.splitlines() if "attn_implementation" in line] == ["-", "+"]
     assert doctor("undo", "--yes", "--python", old.folder).returncode == 0
     assert (Path("train.py").read_bytes(), tree(old.folder)) == (FOR_CUDA, before)
 
@@ -78,6 +79,7 @@ def test_nothing_is_changed_without_consent_nor_written_over_the_users_own_edit(
 
     result = heal(old, ask=edit_meanwhile)
     assert (result.status, result.written, result.passed) == ("overtaken", (), False) and "sdpa" in result.diff
+    assert "Mine" not in result.diff
     assert Path("train.py").read_bytes() == FOR_CUDA + b"# Mine.\n" and "gradio" in old.versions()
     assert heal(old).status == "refused" and b"sdpa" not in Path("train.py").read_bytes()
 
