@@ -11,7 +11,7 @@ from rocm_doctor.core.findings import Finding, Skipped
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.runs.forecast import Forecast, forecast
-from rocm_doctor.core.runs.job_record import Checkpoint, Span
+from rocm_doctor.core.runs.job_record import Checkpoint, JobRecord, Span
 from rocm_doctor.core.text import shell
 from rocm_doctor.files.setting_edits import with_edits
 from rocm_doctor.kernel_trials.result import KernelResult
@@ -36,6 +36,7 @@ class RehearsalResult(msgspec.Struct, frozen=True, kw_only=True):
     device: str = ""
     ranks: int = 0  # On this node.
     steps: int = 0  # Of all stages.
+    losses: tuple[float, ...] = ()  # Of the first rank's batches, in the last training.
     seconds: float = 0
     evaluated: bool = False
     saved: bool = False  # A checkpoint of a Trainer.
@@ -73,6 +74,12 @@ def refusal(command: str, box: Containment, go_ahead: str) -> RehearsalResult:
     )
 
 
+def _losses(record: JobRecord) -> tuple[float, ...]:
+    by_rank = record.stages[-1].events["batch"]
+    losses = tuple(batch.loss for batch in by_rank[min(by_rank)]) if by_rank else ()
+    return losses if any(losses) else ()  # The observer sends 0 for a loss that is no plain number.
+
+
 def result_of(runs: Sequence[Judged], trials: KernelResult | Skipped | None, seconds: float) -> RehearsalResult:
     """Put the attempts together. The first was measured, and the last shows how the job ends."""
     first, last = runs[0].run, runs[-1].run
@@ -103,6 +110,7 @@ def result_of(runs: Sequence[Judged], trials: KernelResult | Skipped | None, sec
         device="cuda" if whole.vram_bytes else "cpu" if record.steps else "",
         ranks=len(record.events["began"]),
         steps=record.steps,
+        losses=_losses(record),
         seconds=round(seconds, 1),
         evaluated=bool(record.all("evaluation")),
         saved=bool(record.all("checkpoint")),

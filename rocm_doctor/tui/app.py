@@ -23,7 +23,15 @@ if TYPE_CHECKING:
     from rocm_doctor.machine.diagnosis import Diagnosis
 
 # Each is the class NamePane of the module name_tab, imported when its tab is first opened.
-TABS = {"diagnose": N_("Diagnose"), "fix": N_("Fix"), "smoke": N_("Smoke"), "pin": N_("Pin"), "explain": N_("Explain")}
+TABS = {
+    "diagnose": N_("Diagnose"),
+    "fix": N_("Fix"),
+    "smoke": N_("Smoke"),
+    "pin": N_("Pin"),
+    "explain": N_("Explain"),
+    "job": N_("Job"),
+    "kernels": N_("Kernels"),
+}
 
 
 class MainScreen(TranslatedKeys[None]):
@@ -44,6 +52,12 @@ class MainScreen(TranslatedKeys[None]):
         yield Static(id="hint")
         yield Footer(show_command_palette=False)
 
+    def on_screen_suspend(self) -> None:
+        self.add_class("-covered")  # Under a dialog, the keys that the tab names do something else.
+
+    def on_screen_resume(self) -> None:
+        self.remove_class("-covered")
+
 
 class DoctorApp(Workbench):
     TITLE = "rocm-doctor"
@@ -54,7 +68,7 @@ class DoctorApp(Workbench):
         super().__init__(asked)
         self.panes: dict[str, Pane] = {}
         self.animation_level = "none"  # Each frame is traffic over SSH.
-        self._heal_when_open = False
+        self._when_open: dict[str, str] = {}  # An action for a tab that is on its way.
 
     def get_default_screen(self) -> Screen[None]:
         return MainScreen()
@@ -72,18 +86,28 @@ class DoctorApp(Workbench):
     def watch_diagnosis(self, diagnosis: "Diagnosis | None") -> None:
         from rocm_doctor.machine.outputs.text import heading
 
+        self.step_after_run = None
         subject = heading(diagnosis.report) if diagnosis else ""
         if self.read_only:
             subject = _("Snapshot {path}, read-only").format(path=self.asked["snapshot_file"].name) + f" · {subject}"
         self.main.query_one("#heading", Static).update(plain("rocm-doctor  ", "strong") + plain(subject, "dim"))
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        if action in ("heal", "do"):
+            examined = self.diagnosis or ("diagnose" in self.panes and self.panes["diagnose"].busy)
+            return bool(examined) and not (self.read_only or self.machine_in_use())
+        return True
+
     async def action_heal(self) -> None:
-        """It runs in the Smoke tab, which has the loss curve."""
-        if self.active_tab == "smoke":
-            await self.panes["smoke"].run_action("heal")
+        """Heal in the Smoke tab, which has the loss curve."""
+        await self.action_do("smoke", "heal")
+
+    async def action_do(self, tab: str, action: str) -> None:
+        if self.active_tab == tab and tab in self.panes:
+            await self.panes[tab].run_action(action)
         else:
-            self._heal_when_open = True
-            self.action_open("smoke")
+            self._when_open[tab] = action
+            self.action_open(tab)
 
     async def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
         if not event.pane.is_attached:  # The app is closing.
@@ -96,9 +120,8 @@ class DoctorApp(Workbench):
         if self.active_tab == name:
             self.panes[name].enter()
             self.panes[name].update_actions()
-        if name == "smoke" and self._heal_when_open:
-            self._heal_when_open = False
-            await self.panes[name].run_action("heal")
+        if action := self._when_open.pop(name, None):
+            await self.panes[name].run_action(action)
 
     def action_help(self) -> None:
         self.push_screen(TextDialog(_("Help"), help_lines()))
@@ -111,12 +134,13 @@ class DoctorApp(Workbench):
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         pane = self.panes[self.active_tab]
-        for binding in Binding.make_bindings(type(pane).BINDINGS):
+        for binding in pane.all_keys():
             if pane.check_action(binding.action, ()):
                 yield SystemCommand(_(binding.description), binding.key, partial(pane.run_action, binding.action))
         for number, (name, title) in enumerate(TABS.items(), 1):
             yield SystemCommand(_("Go to {tab}").format(tab=_(title)), str(number), partial(self.action_open, name))
-        yield SystemCommand(_("Heal"), "h", self.action_heal)
+        if self.check_action("heal", ()):
+            yield SystemCommand(_("Heal"), "h", self.action_heal)
         yield SystemCommand(_("Light or dark"), "t", self.action_toggle_dark)
         yield SystemCommand(_("Help"), "?", self.action_help)
         yield SystemCommand(_("Quit"), "q", self.action_quit)

@@ -60,7 +60,6 @@ class DiagnosePane(Pane):
         Binding("e", "export", N_("Export")),
         Binding("c", "copy", N_("Copy the commands"), show=False),
     ]
-    ACTS_ON_MACHINE = ("interpreter",)
     ANY_TIME = ("filter", "matrix", "interpreter", "copy")
     shown: tuple[Finding, ...] = ()
 
@@ -78,10 +77,17 @@ class DiagnosePane(Pane):
     def enter(self) -> None:
         self.query_one(OptionList).focus()
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        if action in ("matrix", "export", "filter") and not self.doctor.diagnosis:
-            return False
-        return super().check_action(action, parameters)
+    def can(self, action: str) -> bool:
+        doctor, finding = self.doctor, self.selected
+        needs = {
+            "check": not doctor.machine_in_use(),
+            "interpreter": not (doctor.read_only or doctor.machine_in_use()),
+            "matrix": doctor.diagnosis and doctor.diagnosis.case.training_gpus,
+            "filter": doctor.diagnosis and doctor.diagnosis.report.findings,
+            "export": doctor.diagnosis,
+            "copy": finding and finding.fix and finding.fix.commands,
+        }
+        return bool(needs.get(action, True))
 
     def update_actions(self) -> None:
         super().update_actions()
@@ -89,20 +95,20 @@ class DiagnosePane(Pane):
         self.query_one("#stack", Static).update(stack_view(report, self.busy))
 
     def hint(self) -> str:
-        diagnosis, read_only = self.doctor.diagnosis, self.doctor.read_only
+        diagnosis = self.doctor.diagnosis
+        if self.doctor.machine_in_use():
+            return _("Another tab is still working on the environment.")
         if not diagnosis:
             return (
                 _("Examining the machine…") if self.busy else _("Press i to choose another Python, or r to try again.")
             )
-        if diagnosis.report.problems:
-            return (
-                _("Press 2 to see the repairs.")
-                if read_only
-                else _("Press h to repair and prove it, or 2 to choose. You will be asked first.")
-            )
-        if self.busy:
+        if self.busy and not diagnosis.report.problems:
             return _("Importing the libraries and testing the GPU…")
-        return _("Nothing to repair.") if read_only else _("Nothing to repair. Press 3 to prove that it trains.")
+        if self.doctor.read_only:
+            return _("Press 2 to see the repairs.") if diagnosis.report.problems else _("Nothing to repair.")
+        from rocm_doctor.tui.hints import machine_hint
+
+        return machine_hint(diagnosis, self.doctor.step_after_run)
 
     def action_check(self) -> None:
         if self.doctor.machine_in_use():
@@ -187,10 +193,11 @@ class DiagnosePane(Pane):
 
     async def _choose_interpreter(self) -> None:
         hint = _("An interpreter, or the folder of its environment.")
-        if (python := await self.prompt(_("Examine another Python"), hint)) and not self.doctor.machine_in_use():
+        if (python := await self.prompt_for_path(_("Examine another Python"), hint)) and self.can("interpreter"):
             self.examine(python)
 
     def examine(self, python: str) -> None:
+        self.doctor.fix_choices.clear()
         self.doctor.asked["python"], self.doctor.diagnosis = python, None
         self.query_one(OptionList).clear_options()
         self.output.border_title = self.query_one("#stack").border_subtitle = ""
@@ -204,7 +211,7 @@ class DiagnosePane(Pane):
         from rocm_doctor.machine.outputs.export import export
 
         hint = _("NAME.md is a bug report, NAME.json the findings, NAME.snapshot.json a snapshot. All are redacted.")
-        if not (name := await self.prompt(_("Export"), hint, "rocm-doctor.md")):
+        if not (name := await self.prompt_for_path(_("Export"), hint, "rocm-doctor.md")):
             return
         path = Path(name).expanduser()
         if not path.exists() or await self.confirm(_("Replace this file?"), [Line(str(path))]):

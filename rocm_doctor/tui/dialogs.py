@@ -50,6 +50,7 @@ class Confirm(TextDialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("y", "dismiss(True)", N_("Yes")),
         Binding("n", "dismiss(False)", N_("No")),
+        Binding("escape", "dismiss(None)", N_("No")),
     ]
 
     def body(self) -> ComposeResult:
@@ -62,6 +63,10 @@ class Confirm(TextDialog):
         self.dismiss(event.button.id == "yes")
 
 
+class Answer(Input):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "submit", N_("OK"))]
+
+
 class Prompt(Dialog[str]):
     def __init__(self, heading: str, hint: str, value: str = "") -> None:
         super().__init__(heading)
@@ -69,7 +74,7 @@ class Prompt(Dialog[str]):
 
     def body(self) -> ComposeResult:
         yield Static(plain(self.hint, "dim"))
-        yield Input(self.value)
+        yield Answer(self.value)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip())
@@ -82,15 +87,17 @@ def help_lines() -> Iterator[Line]:
         _("Smoke"): _("Fine-tunes for a few minutes, to prove that the stack really trains."),
         _("Pin"): _("Chooses the wheels for this GPU, to export or to install in a new environment."),
         _("Explain"): _("Names the cause of an error that you paste."),
+        _("Job"): _("Rehearses your own script or notebook, and shows each fault at its line."),
+        _("Kernels"): _("Checks that the GPU computes correctly, and looks for a cure if it does not."),
     }
     for number, (name, text) in enumerate(steps.items(), 1):
         yield Line(f"{number}  {name}", "strong")
         yield from paragraph(text, "   ")
     yield Line()
     keys = {
-        "1 … 5": _("Go to that tab"),
+        f"1 … {len(steps)}": _("Go to that tab"),
         "h": _("The whole job: check, fix, check again, kernels, smoke."),
-        "Tab ↑ ↓": _("Move between panels, and within one"),
+        "Tab ↑ ↓": _("Move between panels, and within one. Tab completes a path."),
         "Esc": _("Cancel the work, or leave a text field"),
         "Ctrl+P": _("All commands"),
         "t": _("Light or dark"),

@@ -5,18 +5,22 @@ from typing import ClassVar
 from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Horizontal, Vertical
+from textual.containers import Container, Vertical
 from textual.content import Content
 from textual.widgets import OptionList
 
+from rocm_doctor.changes.journal import Journal
+from rocm_doctor.changes.store import Store
+from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.diagnosis import Diagnosis
+from rocm_doctor.repair.guard_state import can_be_guarded
 from rocm_doctor.reports.lines import MARKS, Line
-from rocm_doctor.smoke_run.readiness import sinking_errors
+from rocm_doctor.tui.hints import machine_hint
 from rocm_doctor.tui.pane import Pane
-from rocm_doctor.tui.widgets import LinesView, button, plain
+from rocm_doctor.tui.widgets import LinesView, plain
 from rocm_doctor.workflows import guard
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.fix import FixOptions, fix
@@ -25,9 +29,19 @@ from rocm_doctor.workflows.undo import undo
 _OUTCOME_MARKS = {"fixed": "ok", "not-kept": "warning"}
 
 
+def _has_changes(diagnosis: Diagnosis) -> bool:
+    """Whether `undo` has a change to take back, or has to tell of one that it cannot."""
+    try:
+        store = Store.of(Environment(diagnosis.case.snapshot.python))
+        standing = (not isinstance(journal, Journal) or journal.started for journal in store.journals().values())
+        return any(standing) or store.unfinished is not None or bool(store.absent())
+    except (DoctorError, OSError):
+        return True
+
+
 class FixPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("a", "apply", N_("Review and apply")),
+        Binding("a", "apply", N_("Apply")),
         Binding("space", "choose", N_("Choose")),
         Binding("c", "copy", N_("Copy")),
         Binding("u", "undo", N_("Undo")),
@@ -38,7 +52,7 @@ class FixPane(Pane):
     def __init__(self) -> None:
         super().__init__()
         self.findings: list[Finding] = []
-        self.choices: dict[str, bool] = {}  # Those that the user made; a safe fix is chosen by default.
+        self.has_changes = False
         self.marks: dict[str, str] = {}  # Of the fixes that were applied here.
         self.showing_result = False
 
@@ -48,27 +62,21 @@ class FixPane(Pane):
                 side.border_title = _("Fixes")
                 yield OptionList(compact=True)
             yield LinesView(id="output")
-        with Horizontal(classes="buttons"):
-            yield button(_("Review and apply"), "apply", primary=True)
-            yield button(_("Copy"), "copy")
-            yield button(_("Undo"), "undo")
-            yield button(_("Guard"), "guard")
-            yield button(_("Cancel"), "cancel")
+        yield self.buttons()
 
     def hint(self) -> str:
         if self.doctor.read_only:
-            return _("A snapshot cannot be changed. Press c to copy the commands.")
-        if self.using_machine:
-            return _("Esc cancels, and rolls back whatever was begun.")
+            copying = _("A snapshot cannot be changed. Press c to copy the commands.")
+            return copying if self.can("copy") else _("A snapshot cannot be changed.")
         if self.chosen:
             return _("Press a to see exactly what would change. You will be asked first.")
-        if self.doctor.diagnosis and not sinking_errors(self.diagnosis.report):
-            return _("No error stands in the way. Press 3 to prove that it trains.")
-        return _("Space chooses a fix that needs consent; c copies one to run yourself.")
+        if any(finding.fix and finding.fix.actions and finding.severity != "info" for finding in self.findings):
+            return _("No fix is chosen. Space chooses one.")
+        return machine_hint(self.diagnosis, self.doctor.step_after_run)
 
     def is_chosen(self, finding: Finding) -> bool:
         by_default = finding.fix is not None and finding.fix.level == "safe" and finding.severity != "info"
-        return self.choices.get(finding.id, by_default)
+        return self.doctor.fix_choices.get(finding.id, by_default)
 
     @property
     def chosen(self) -> list[str]:
@@ -79,15 +87,23 @@ class FixPane(Pane):
         index = self.query_one(OptionList).highlighted
         return self.findings[index] if index is not None and index < len(self.findings) else None
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        needs = {"apply": self.chosen, "choose": self.findings, "copy": self.findings, "cancel": True}
-        return bool(needs.get(action, self.doctor.diagnosis)) and super().check_action(action, parameters)
+    def can(self, action: str) -> bool:
+        diagnosis, fix = self.doctor.diagnosis, self.selected.fix if self.selected else None
+        needs = {
+            "apply": self.chosen,
+            "choose": fix and fix.actions,
+            "copy": fix and fix.commands,
+            "undo": self.has_changes,
+            "guard": diagnosis and (diagnosis.case.snapshot.workspace.guard is not None or can_be_guarded(diagnosis)),
+        }
+        return bool(needs.get(action, True))
 
     def _row(self, finding: Finding) -> Content:
         box = " $ " if not (finding.fix and finding.fix.actions) else "[x]" if self.is_chosen(finding) else "[ ]"
         return plain(f"{box} ") + plain(finding.id, finding.severity)
 
     def show_diagnosis(self, diagnosis: Diagnosis) -> None:
+        self.has_changes = not self.doctor.read_only and _has_changes(diagnosis)
         fixable = [f for f in diagnosis.report.findings if f.fix and (f.severity != "info" or f.fix.actions)]
         self.findings = sorted(fixable, key=lambda finding: not (finding.fix and finding.fix.actions))
         options, present = self.query_one(OptionList), {finding.id for finding in fixable}
@@ -95,20 +111,22 @@ class FixPane(Pane):
         cleared = [plain(f" {MARKS[mark]}  {name}", "ok" if mark == "ok" else "dim") for name, mark in marks.items()]
         options.set_options([*map(self._row, self.findings), *cleared])
         if not self.showing_result and not self.busy:
-            self.output.show([] if fixable else [Line(_("There is nothing to fix."), "ok")])
+            self.output.border_title = ""
+            self.output.show([] if fixable else [Line(_("There is nothing to fix."))])
             options.highlighted = 0 if fixable else None
 
     def on_option_list_option_highlighted(self) -> None:
         if self.selected and not self.busy:
             self.showing_result = False
             self.output.show_finding(self.selected)
+        self.update_actions()
 
     async def on_option_list_option_selected(self) -> None:
         await self.run_action("choose" if self.selected and self.selected.fix and self.selected.fix.actions else "copy")
 
     def action_choose(self) -> None:
         if (finding := self.selected) and finding.fix and finding.fix.actions:
-            self.choices[finding.id] = not self.is_chosen(finding)
+            self.doctor.fix_choices[finding.id] = not self.is_chosen(finding)
             for index, each in enumerate(self.findings):
                 self.query_one(OptionList).replace_option_prompt_at_index(index, self._row(each))
             self.update_actions()
@@ -134,7 +152,7 @@ class FixPane(Pane):
             self.output.add([Line(_("Nothing was changed."))])
         elif result.status != "refused":
             self.marks |= {done.id: _OUTCOME_MARKS.get(done.outcome, "skipped") for done in result.applied}
-            self.choices.clear()
+            self.doctor.fix_choices.clear()
             self.show_diagnosis(self.diagnosis)
 
     def action_undo(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, ClassVar, TypeVar, cast
 
 from textual.binding import Binding, BindingType
-from textual.containers import Vertical
+from textual.containers import Horizontal, Vertical
 from textual.widgets import Button
 
 from rocm_doctor.core.errors import Cancelled, DoctorError
@@ -15,7 +15,7 @@ from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.reports.commands import spelt
 from rocm_doctor.reports.lines import MARKS, Line, paragraph
 from rocm_doctor.tui.dialogs import Confirm, Prompt
-from rocm_doctor.tui.widgets import LinesView
+from rocm_doctor.tui.widgets import LinesView, button
 from rocm_doctor.tui.workbench import Workbench
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Pane(Vertical):
     """Its LinesView with the id "output" gets the progress and the errors."""
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "cancel", N_("Cancel"))]
-    ACTS_ON_MACHINE: ClassVar[tuple[str, ...]] = ()  # Actions that a snapshot does not allow.
+    ACTS_ON_MACHINE: ClassVar[tuple[str, ...]] = ()  # Actions that need a real machine, all to themselves.
     ANY_TIME: ClassVar[tuple[str, ...]] = ()  # Actions that need not wait for the work in progress.
 
     def __init__(self) -> None:
@@ -52,6 +52,17 @@ class Pane(Vertical):
     def output(self) -> LinesView:
         return self.query_one("#output", LinesView)
 
+    @classmethod
+    def all_keys(cls) -> list[Binding]:
+        """List the tab's keys, its own first."""
+        kinds = (kind for kind in cls.__mro__ if issubclass(kind, Pane))
+        return [key for kind in kinds for key in Binding.make_bindings(vars(kind).get("BINDINGS", []))]
+
+    def buttons(self) -> Horizontal:
+        shown = [key for key in self.all_keys() if key.show]
+        made = (button(_(key.description), key.action, primary=key is shown[0]) for key in shown)
+        return Horizontal(*made, classes="buttons")
+
     def on_mount(self) -> None:
         self.watch(self.doctor, "diagnosis", self._on_diagnosis)
 
@@ -71,20 +82,35 @@ class Pane(Vertical):
         """The one line that tells a newcomer what to do next."""
         raise NotImplementedError
 
+    def can(self, action: str) -> bool:
+        """Whether an action has anything to work on."""
+        return True
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        doctor = self.doctor
         if action == "cancel":
             return self.busy
-        if action in self.ACTS_ON_MACHINE and self.doctor.read_only:
+        if action in self.ACTS_ON_MACHINE and (doctor.read_only or doctor.machine_in_use() or not doctor.diagnosis):
             return False
-        return not self.busy or action in self.ANY_TIME
+        return self.can(action) and (not self.busy or action in self.ANY_TIME)
+
+    def _hint_now(self) -> str:
+        doctor = self.doctor
+        if self.using_machine:
+            return _("Working. Esc cancels.")
+        if self.ACTS_ON_MACHINE and doctor.machine_in_use():
+            return _("Another tab is still working on the environment.")
+        if self.ACTS_ON_MACHINE and not doctor.diagnosis:
+            return _("There is no diagnosis yet. Press 1 to see why.")
+        return self.hint()
 
     def update_actions(self) -> None:
         """Called whenever its state changes."""
         self.refresh_bindings()
         if self.parent and self.parent.id == self.doctor.active_tab:
-            self.doctor.show_hint(self.hint())
-        for button in self.query(Button):
-            button.disabled = not self.check_action(button.id or "", ())
+            self.doctor.show_hint(self._hint_now())
+        for each in self.query(Button):
+            each.disabled = not self.check_action(each.id or "", ())
 
     async def on_button_pressed(self, event: Button.Pressed) -> None:
         await self.run_action(event.button.id or "")
@@ -92,7 +118,7 @@ class Pane(Vertical):
     def action_cancel(self) -> None:
         self.cancel.set()
 
-    def start(self, flow: Callable[[], Awaitable[None]]) -> None:
+    def start(self, flow: Callable[[], Awaitable[object]]) -> None:
         """Run one piece of work, after cancelling any that this tab still has in progress."""
         self.cancel.set()
         self.cancel = cancel = threading.Event()
@@ -111,7 +137,7 @@ class Pane(Vertical):
                 )
             if cancel is self.cancel:
                 self.busy = False
-                self.update_actions()
+                self.doctor.update_actions()
 
         self.run_worker(guarded())
 
@@ -126,7 +152,7 @@ class Pane(Vertical):
         """Run work that changes or trains in the environment: one at a time, and quitting waits for it."""
         self.doctor.claim_machine()
         self.using_machine = True
-        self.update_actions()
+        self.doctor.update_actions()
         try:
             return await self.in_thread(work)
         finally:
@@ -162,12 +188,14 @@ class Pane(Vertical):
 
     def show_event(self, event: "Event") -> None:
         from rocm_doctor.display.events import lines_of
+        from rocm_doctor.machine.outputs.next_steps import NextStep
         from rocm_doctor.workflows.dialogue import Diagnosed, Notice, Progress
+        from rocm_doctor.workflows.events import ErrorsLeft
 
         if isinstance(event, Progress):
             self.output.add([Line(event.message, "dim")])
-        elif isinstance(event, Notice) and (lines := lines_of(event.values)):
-            self.output.add(lines)
+        elif isinstance(event, Notice):  # The summary that follows has the one next step.
+            self.output.add(lines_of(it for it in event.values if not isinstance(it, NextStep | ErrorsLeft)))
         elif isinstance(event, Diagnosed):
             self.doctor.diagnosis = event.diagnosis
 
@@ -176,6 +204,11 @@ class Pane(Vertical):
 
     async def prompt(self, heading: str, hint: str, value: str = "") -> str | None:
         return await self.app.push_screen_wait(Prompt(heading, hint, value))
+
+    async def prompt_for_path(self, heading: str, hint: str, value: str = "") -> str | None:
+        from rocm_doctor.tui.paths import PathPrompt
+
+        return await self.app.push_screen_wait(PathPrompt(heading, hint, value))
 
     def confirm_from_thread(self, question: str, lines: Iterable[Line]) -> bool:
         answers: queue.SimpleQueue[bool | None] = queue.SimpleQueue()

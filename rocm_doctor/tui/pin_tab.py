@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Horizontal, Vertical
+from textual.containers import Container, Vertical
 from textual.widgets import OptionList, Static
 
 from rocm_doctor.core.i18n import N_, _
@@ -14,7 +14,7 @@ from rocm_doctor.machine.diagnosis import Diagnosis
 from rocm_doctor.repair.new_environment import InstallOptions
 from rocm_doctor.reports.lines import Line
 from rocm_doctor.tui.pane import Pane
-from rocm_doctor.tui.widgets import LinesView, button, plain
+from rocm_doctor.tui.widgets import LinesView, plain
 from rocm_doctor.wheels.export_forms import form_of
 from rocm_doctor.wheels.pinning import Pin, PinOptions
 from rocm_doctor.wheels.profiles import DEFAULT, profiles
@@ -25,10 +25,10 @@ from rocm_doctor.workflows.pin_file import pin_file
 
 class PinPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("o", "resolve", N_("Resolve online")),
-        Binding("f", "fresh", N_("Fresh build")),
         Binding("e", "export", N_("Export")),
         Binding("i", "install", N_("Install")),
+        Binding("o", "resolve", N_("Resolve online")),
+        Binding("f", "fresh", N_("Fresh build")),
     ]
     ACTS_ON_MACHINE = ("resolve", "install")
 
@@ -45,20 +45,21 @@ class PinPane(Pane):
                 yield OptionList(*self.profiles, compact=True)
                 yield Static(classes="about")
             yield LinesView(_("Wheels"), id="output")
-        with Horizontal(classes="buttons"):
-            yield button(_("Export"), "export", primary=True)
-            yield button(_("Install"), "install")
-            yield button(_("Resolve online"), "resolve")
-            yield button(_("Fresh build"), "fresh")
-            yield button(_("Cancel"), "cancel")
+        yield self.buttons()
 
     def hint(self) -> str:
+        if self.busy:
+            return _("Working. Esc cancels.")
+        if not self.pin:
+            return _("There are no wheels to export or install. The panel says why.")
+        if self.doctor.read_only:
+            return _("Press e to export these wheels.")
         return _("Press e to export these wheels, or i to install them in a new environment.")
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        return (action not in ("export", "resolve") or self.pin is not None) and super().check_action(
-            action, parameters
-        )
+    def can(self, action: str) -> bool:
+        diagnosis = self.doctor.diagnosis
+        may_choose_afresh = diagnosis and (self.fresh or diagnosis.case.training_gpus)
+        return bool(may_choose_afresh if action == "fresh" else diagnosis and self.pin)
 
     def choice(self, *, offline: bool) -> PinOptions:
         profile = list(self.profiles)[self.query_one(OptionList).highlighted or 0]
@@ -96,7 +97,7 @@ class PinPane(Pane):
 
     async def _export(self) -> None:
         hint = _("The name decides the format: requirements.txt, pyproject.toml, environment.yml, Dockerfile, …")
-        if (chosen := self.pin) and (name := await self.prompt(_("Export"), hint, "requirements.txt")):
+        if (chosen := self.pin) and (name := await self.prompt_for_path(_("Export"), hint, "requirements.txt")):
             app, diagnosis, path = self.doctor, self.diagnosis, Path(name).expanduser()
             choice = self.choice(offline=not chosen.resolved and form_of(path) != "pylock")
             written = await self.in_thread(
@@ -111,7 +112,7 @@ class PinPane(Pane):
     async def _install(self) -> None:
         app, choice = self.doctor, self.choice(offline=False)
         hint = _("The folder for a new virtual environment. The present one is left alone.")
-        if not (folder := await self.prompt(_("Install"), hint, "~/train-env")):
+        if not (folder := await self.prompt_for_path(_("Install"), hint, "~/train-env")):
             return
         self.output.show([])
         options = InstallOptions(folder=Path(folder), pin=choice, mirrors=app.mirrors)

@@ -1,8 +1,9 @@
 """Small parts that every screen uses."""
 
 import dataclasses
+import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from textual.binding import ActiveBinding
 from textual.containers import VerticalScroll
@@ -18,8 +19,12 @@ from rocm_doctor.core.text import printable
 from rocm_doctor.reports.commands import spelt
 from rocm_doctor.reports.lines import SEVERITY_NAMES, Line, Tone, fix_lines, paragraph, wrapped
 
+if TYPE_CHECKING:
+    from rocm_doctor.display.brief.layout import Summary
+
 Result = TypeVar("Result")
 
+FRAME_ROWS = 9  # Of the screen, around a panel's text, with two for lines that wrap earlier there.
 STYLES: dict[Tone | None, str] = {
     "error": "bold $text-error",
     "warning": "bold $text-warning",
@@ -62,13 +67,14 @@ class LinesView(VerticalScroll):
     """Lines of a plain report, wrapped to this widget."""
 
     def __init__(self, title: str = "", lines: Iterable[Line] = (), *, id: str | None = None) -> None:
-        self._body = Static()
-        super().__init__(self._body, id=id, classes="panel")
+        self._body, self._ending = Static(classes="body"), Static(classes="ending")
+        super().__init__(self._body, self._ending, id=id, classes="panel")
         self.border_title = plain(title)
         self.lines = list(lines)
+        self.ending: list[Line] = []  # These stay in sight, at the bottom.
 
-    def show(self, lines: Iterable[Line]) -> None:
-        self.lines = list(lines)
+    def show(self, lines: Iterable[Line], ending: Iterable[Line] = ()) -> None:
+        self.lines, self.ending = list(lines), list(ending)
         self.on_resize()
         self.anchor(False)
         self.scroll_home(animate=False)
@@ -76,6 +82,14 @@ class LinesView(VerticalScroll):
     def show_finding(self, finding: Finding) -> None:
         self.border_title = plain(f"{_(SEVERITY_NAMES[finding.severity])} · {finding.id}")
         self.show(_detail_lines(finding))
+
+    def show_summary(self, summary: "Summary", *, fitted: bool = False) -> None:
+        """Show the verdict first, and keep the next step in sight. `fitted` shortens it to need no scrolling."""
+        from rocm_doctor.display.brief.layout import summary_lines
+
+        lines = summary_lines(summary, self.screen.size.height - FRAME_ROWS if fitted else sys.maxsize)
+        ending = len(lines) - bool(summary.advice) - bool(summary.step)
+        self.show(lines[:ending], lines[ending:])
 
     def add(self, lines: Iterable[Line]) -> None:
         self.lines += lines
@@ -86,11 +100,16 @@ class LinesView(VerticalScroll):
     def scroll_offset(self) -> Offset:
         return super().scroll_offset.clamped  # Textual's anchor would pull a short text down to the bottom.
 
-    def on_resize(self) -> None:
+    def _rows(self, lines: Iterable[Line]) -> list[Content]:
         width = max(20, self.scrollable_content_region.width)
         # Commands wrap too: here they are copied by a key, and an overflow would lose its indent.
-        rows = [plain(row, line.tone) for line in self.lines for row in wrapped(spelt(line), width, fold=True)]
+        return [plain(row, line.tone) for line in lines for row in wrapped(spelt(line), width, fold=True)]
+
+    def on_resize(self) -> None:
+        rows = self._rows(self.lines)
         self._body.update(Content("\n").join(rows))
+        self._ending.update(Content("\n").join(self._rows(self.ending)))
+        self._ending.display = bool(self.ending)
         # After two updates in quick succession, Textual may keep the first one's height, unless a style changes too.
         self._body.styles.min_height = len(rows)
 

@@ -16,12 +16,15 @@ from rocm_doctor.workflows.option_values import gathered
 
 if TYPE_CHECKING:
     from rocm_doctor.machine.diagnosis import Diagnosis, Request
+    from rocm_doctor.machine.outputs.next_steps import NextStep
     from rocm_doctor.wheels.resolving.mirrors import Mirrors
 
 
 class Work(Protocol):
     cancel: threading.Event
     using_machine: bool
+
+    def update_actions(self) -> None: ...
 
 
 class Workbench(App[None]):
@@ -32,6 +35,8 @@ class Workbench(App[None]):
         """The options stay a dict, so that the first screen waits for no import."""
         super().__init__()
         self.asked = dict(asked)
+        self.fix_choices: dict[str, bool] = {}  # The fixes that the user ticked or unticked.
+        self.step_after_run: NextStep | None = None  # Of the last heal or smoke run, until the diagnosis changes.
 
     @property
     def request(self) -> "Request":
@@ -64,6 +69,10 @@ class Workbench(App[None]):
     def show_hint(self, text: str) -> None:
         self.main.query_one("#hint", Static).update(plain(f"→ {text}"))
 
+    async def action_do(self, tab: str, action: str) -> None:
+        """Open a tab, and run one of its actions."""
+        raise NotImplementedError
+
     def examine(self, python: str | None = None) -> None:
         """Diagnose again, or another interpreter from now on."""
         raise NotImplementedError
@@ -75,6 +84,10 @@ class Workbench(App[None]):
         if self.machine_in_use():
             raise DoctorError(_("Another tab is still working on the environment."))
         self.panes["diagnose"].cancel.set()  # Its probes would import packages that are being replaced.
+
+    def update_actions(self) -> None:
+        for pane in self.panes.values():
+            pane.update_actions()
 
     def cancel_all(self) -> None:
         for pane in self.panes.values():

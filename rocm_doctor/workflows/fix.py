@@ -34,6 +34,7 @@ Status = Literal["nothing-to-do", "previewed", "refused", "applied", "rolled-bac
 class FixOptions(msgspec.Struct, frozen=True, kw_only=True):
     named: tuple[str, ...] = ()  # Naming a fix chooses it, and is consent to it.
     only: tuple[str, ...] = ()  # These are chosen too, with no consent.
+    choices: dict[str, bool] = {}  # Exceptions to "all but notes": the fixes to add, and those to leave out.
     dry_run: bool = False
     mirrors: Mirrors = Mirrors()
 
@@ -129,7 +130,7 @@ def plan_and_apply(
             uv,
             dialogue,
             named=PROJECT_FIX in options.named,
-            chosen=options.ids is None or PROJECT_FIX in options.ids,
+            chosen=options.choices.get(PROJECT_FIX, options.ids is None or PROJECT_FIX in options.ids),
             ignored=PROJECT_FIX in request.ignore,
         )
         try:
@@ -189,6 +190,8 @@ def _approves_more(plan: Plan, dialogue: Dialogue) -> bool:
 def _plan_with_consent(uv: Uv, diagnosis: Diagnosis, options: FixOptions, dialogue: Dialogue) -> Plan:
     """Make the plan, and ask about each fix that needs consent and was not named."""
     ids = options.ids
+    if ids is None and options.choices:
+        ids = tuple(f.id for f in diagnosis.report.findings if options.choices.get(f.id, f.severity != "info"))
     plan = make_plan(uv, diagnosis, ids, options.named)
     agreed = [
         withheld.id

@@ -58,6 +58,7 @@ def heal(
     dialogue: Dialogue,
     files: Sequence[Path] = (),
     repair_file: Path | None = None,
+    choices: dict[str, bool] | None = None,
 ) -> HealResult:
     request = for_job(request, files, dialogue)
     options = _with_own_model(options, request)
@@ -68,7 +69,8 @@ def heal(
     dialogue.report(Stage(1, _("Diagnose")))
     diagnosis, recovery = recover_and_diagnose(request, dialogue)
     dialogue.report(before := diagnosis.report, Stage(2, _("Repair")))
-    repair, diagnosis = apply_fixes(request, diagnosis, recovery, FixOptions(mirrors=mirrors), dialogue)
+    fixes = FixOptions(mirrors=mirrors, choices=choices or {})
+    repair, diagnosis = apply_fixes(request, diagnosis, recovery, fixes, dialogue)
     after = diagnosis.report
     if repair.status == "nothing-to-do":
         dialogue.report(Remark(_("Nothing was changed.")))

@@ -2,21 +2,22 @@
 
 import asyncio
 import contextlib
+import os
 
 from rocm_doctor.tui.app import DoctorApp
 from rocm_doctor.tui.dialogs import Dialog
 
 
 class User:
-    def __init__(self, app, pilot):
-        self.app, self.pilot = app, pilot
+    def __init__(self, app, pilot, patience):
+        self.app, self.pilot, self.patience = app, pilot, patience
 
     async def until(self, condition):
         async def poll():
             while not condition():
                 await self.pilot.pause(0.01)
 
-        await asyncio.wait_for(poll(), 120)
+        await asyncio.wait_for(poll(), self.patience)
         await self.pilot.pause()
 
     async def settle(self):
@@ -49,16 +50,35 @@ class User:
         self.app.screen.query_one("Input").value = str(text)
         await self.press("enter")
 
+    async def look(self, name):
+        """Wait until the screen is still, and return it. SCREENSHOTS=DIR also saves it as NAME.svg."""
+        drawn = None
+        while drawn != (drawn := self.screen):  # Wrapping to a new width takes a few layouts.
+            await self.pilot.pause(0.1)
+        if folder := os.environ.get("SCREENSHOTS"):
+            self.app.save_screenshot(f"{name}.svg", folder)
+        return drawn
+
+    @property
+    def footer(self):
+        """The keys that the footer shows, with the first key of each action."""
+        shown = [active.binding for active in self.app.screen.active_bindings.values() if active.binding.show]
+        return list({binding.action: binding.key for binding in reversed(shown)}.values())[::-1]
+
+    @property
+    def hint(self):
+        return self.screen.splitlines()[-2]
+
     @property
     def screen(self):
         return "\n".join(strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()) + "\n"
 
 
 @contextlib.asynccontextmanager
-async def using(asked=(), size=(140, 40), **indexes):
+async def using(asked=(), size=(140, 40), patience=120, **indexes):
     app = DoctorApp(dict(asked, **indexes))
     async with app.run_test(size=size, notifications=False) as pilot:
-        user = User(app, pilot)
+        user = User(app, pilot, patience)
         await user.until(lambda: app.diagnosis or (app.panes and app.panes["diagnose"].output.lines))
         await user.settle()
         try:

@@ -2,15 +2,21 @@
 
 import math
 
+from msgspec.structs import replace
+
 from rocm_doctor.core.errors import Cancelled
+from rocm_doctor.core.findings import Finding, Fix, Location
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.runs.forecast import Forecast
 from rocm_doctor.core.runs.scores import Scores
 from rocm_doctor.core.text import MIB
 from rocm_doctor.core.versions import PackageChange
+from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.repair.plan import Plan, PlannedFix
 from rocm_doctor.smoke_run.gates import Gate
 from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.smoke_run.result import SmokeResult
+from rocm_doctor.workflows.pin import pin
 from tests.support.machines import diagnosis_of, extension, gpu, machine, package
 
 CLOUD_IMAGE = machine(
@@ -24,6 +30,39 @@ CLOUD_IMAGE = machine(
 )
 LOSSES = tuple(6 * math.exp(-step / 25) + 0.2 for step in range(120))
 LOG = "Traceback (most recent call last):\nRuntimeError: operator torchvision::nms does not exist\n"
+SCRIPT = """\
+from trl import SFTConfig, SFTTrainer
+
+rows = load_rows("chats.jsonl")
+settings = SFTConfig("out", max_length=64)
+SFTTrainer(model, settings, train_dataset=rows).train()
+"""
+CUT_ANSWERS = Finding(
+    "answers-truncated", "error", "(message)", ("train.py, line 4: " + SCRIPT.splitlines()[3],),
+    Fix("manual", "(advice)", diff=("-" + SCRIPT.splitlines()[3], '+settings = SFTConfig("out", max_length=512)')),
+    location=Location("train.py", 4),
+)  # fmt: skip
+REHEARSED = RehearsalResult(
+    verdict="fail", outcome="failed", command="train.py", containment="namespaces", steps=8, losses=LOSSES[:40:5],
+    findings=(CUT_ANSWERS,), forecast=Forecast(steps=5000, seconds=5400),
+    next_command="rocm-doctor rehearse -- train.py",
+)  # fmt: skip
+
+
+def stage_a_job(monkeypatch, folder, result=REHEARSED):
+    """Put a script in the working folder, and return the list that gets the words of each rehearsal."""
+    rehearsed = []
+
+    def rehearse(words, _options, dialogue):
+        rehearsed.append(words)
+        dialogue.report(result)
+        return result
+
+    (folder / "train.py").write_text(SCRIPT)
+    (folder / "train_big.sh").write_text("torchrun train.py\n")
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("rocm_doctor.tui.job_tab.rehearse", rehearse)
+    return rehearsed
 
 
 def stage(monkeypatch, finish_smoke, snapshot=CLOUD_IMAGE):
@@ -49,6 +88,10 @@ def stage(monkeypatch, finish_smoke, snapshot=CLOUD_IMAGE):
             before=Scores(accuracy=0.17, rows=240), after=Scores(accuracy=0.99, rows=240),
         )  # fmt: skip
 
+    def pin_offline(request, options, *rest):
+        return pin(request, replace(options, offline=True), *rest)
+
+    monkeypatch.setattr("rocm_doctor.tui.pin_tab.pin", pin_offline)
     monkeypatch.setattr("rocm_doctor.machine.diagnosis.diagnose", lambda *_arguments: diagnosis_of(snapshot))
     monkeypatch.setattr("rocm_doctor.workflows.fix.make_plan", plan)
     monkeypatch.setattr("rocm_doctor.workflows.smoke.run_smoke", smoke)

@@ -11,14 +11,16 @@ from textual.events import Paste
 from textual.widgets import TabbedContent
 
 from rocm_doctor.changes.transaction import Transaction
+from rocm_doctor.environment.environment import Environment
 from rocm_doctor.machine.snapshot_file import load_snapshot
+from rocm_doctor.repair.plan import Plan
 from rocm_doctor.reports.documents import to_json
 from rocm_doctor.smoke_run.result import SmokeResult
 from rocm_doctor.tui.pane import Pane
 from tests.support.machines import HEALTHY, diagnosis_of, gpu, live, machine
 from tests.support.stand_ins import OLD_STACK, ROCM_TORCH, tree
 from tests.tui.driving import using
-from tests.tui.scenes import CLOUD_IMAGE, stage
+from tests.tui.scenes import CLOUD_IMAGE, LOG, stage
 
 pytestmark = pytest.mark.anyio
 
@@ -221,6 +223,62 @@ async def test_escape_cancels_a_smoke_run(monkeypatch):
         assert "Cancelled." in user.screen
 
 
+@pytest.mark.slow
+async def test_heal_leaves_out_the_fixes_that_were_unticked(old):
+    before = tree(old.folder)
+    async with repairing(old) as user:
+        await user.press("2")
+        for _fix in user.app.panes["fix"].chosen:
+            await user.press("space", "down")
+        await user.press("h")
+        await user.until(lambda: user.app.step_after_run or user.app.screen is not user.app.main)
+        assert "FAILED" in user.screen and "transformers-too-old" in user.screen
+    assert tree(old.folder) == before
+
+
+@pytest.mark.slow
+async def test_escape_at_the_guards_offer_is_said_to_decline_it_and_keeps_the_repair(old):
+    async with repairing(old) as user:
+        await user.press("2")
+        assert "u" not in user.footer
+        await user.press("a", "y")
+        assert "Turn the guard on?" in user.screen and "roll" not in user.screen and "Close" not in user.screen
+        await user.press("escape")
+        assert "u" in user.footer
+    assert old.versions()["transformers"].startswith("5.") and old.pip("install", "torch==2.16.0").returncode == 0
+
+
+async def test_a_heal_without_a_gpu_has_one_verdict_and_one_next_step_in_every_tab(monkeypatch, environment):
+    run = SmokeResult(verdict="pass", outcome="passed", summary="It trains.", recipe="tiny", model="tiny")
+    without_gpu = machine(gpus=(), driver={"kfd": "missing"})
+    stage(
+        monkeypatch, threading.Event(), replace(without_gpu, python=Environment.find(str(environment().folder)).python)
+    )
+    monkeypatch.setattr("rocm_doctor.workflows.fix.diagnose", lambda *_given, **_named: user.app.diagnosis)
+    monkeypatch.setattr("rocm_doctor.workflows.heal._kernels", lambda *_given: None)
+    monkeypatch.setattr("rocm_doctor.workflows.fix.make_plan", lambda *_given: Plan())
+    monkeypatch.setattr("rocm_doctor.workflows.smoke.run_smoke", lambda *_given: run)
+    async with using(size=(80, 24)) as user:
+        await user.press("h")
+        await user.until(lambda: user.app.step_after_run)
+        assert "FAILED" in user.screen and "PASSED" not in user.screen and user.screen.count("Next:") == 1
+        for tab in "12":
+            await user.press(tab)
+            assert f"Next: {user.app.step_after_run.command}"[:60] in user.hint
+        await user.press("4")
+        assert bool(user.app.panes["pin"].pin) == ("e" in user.footer) == ("Press e" in user.hint)
+
+
+async def test_escape_leaves_the_log_and_a_paste_still_reaches_it(monkeypatch):
+    stage(monkeypatch, threading.Event())
+    async with using() as user:
+        await user.press("5", "escape")
+        user.app.post_message(Paste(LOG))
+        await user.until(lambda: "torchvision-mismatch" in user.screen)
+        await user.press("1")
+        assert user.app.active_tab == "diagnose"
+
+
 async def test_foreign_text_stays_text(monkeypatch):
     stage(monkeypatch, threading.Event(), machine(gpus=(gpu("gfx1031", name="[red]x[/]\x1b[2J[@click=a]"),)))
     async with using() as user:
@@ -277,11 +335,11 @@ async def test_h_does_the_whole_job_on_the_rows_that_were_given(old, monkeypatch
 async def test_j_rehearses_a_command_in_the_examined_environment(old):
     async with repairing(old) as user:
         await user.press("3", "j")
+        await user.until(lambda: "whole command" in user.screen and user.app.screen is not user.app.main)
         await user.answer("python -c 'import transformers as t; print(t.__version__, 6 * 7)'")
         await user.until(lambda: "NOT PROVEN" in user.screen)
-        assert f"{old.versions()['transformers']} 42" in "\n".join(
-            line.text for line in user.app.panes["smoke"].output.lines
-        )
+        await user.press("v")
+        assert f"{old.versions()['transformers']} 42" in user.screen
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from textual.events import Paste
 
 from rocm_doctor.core.i18n import LANGUAGES, set_language
 from tests.tui.driving import using
-from tests.tui.scenes import LOG, stage
+from tests.tui.scenes import LOG, stage, stage_a_job
 
 
 async def tour(user, finish_smoke):
@@ -38,25 +38,30 @@ async def tour(user, finish_smoke):
     await user.until(lambda: "torchvision-mismatch" in user.screen)
     await user.settle()
     yield "explain"
+    await user.press("escape", "6")
+    yield "jobs"
+    await user.press("o", "t", "tab")
+    yield "completion"
+    await user.press("tab", "enter", "r")
+    yield "rehearsed"
+    await user.press("7")
+    yield "kernels"
 
 
 @pytest.mark.sweep(quick=1)
 @pytest.mark.anyio
 @pytest.mark.parametrize("size", [(80, 24), (140, 40)], ids=["80x24", "140x40"])
 @pytest.mark.parametrize("language", ["en", "zh"])
-async def test_screens(monkeypatch, language, size):
+async def test_screens(monkeypatch, tmp_path, language, size):
     monkeypatch.setenv("LANGUAGE", LANGUAGES[language])
     set_language(language)
     stage(monkeypatch, finish_smoke := threading.Event())
+    stage_a_job(monkeypatch, tmp_path)
     name, seen = "{}-{}x{}".format(language, *size), []
     async with using(size=size) as user:
         async for screen in tour(user, finish_smoke):
-            drawn = None
-            while drawn != (drawn := user.screen):  # Wrapping to a new width takes a few layouts.
-                await user.pilot.pause(0.1)
-            seen.append(f"=== {screen}\n{user.screen}")
-            if folder := os.environ.get("SCREENSHOTS"):
-                user.app.save_screenshot(f"{name}-{screen}.svg", folder)
+            seen.append(f"=== {screen}\n{await user.look(f'{name}-{screen}')}")
+            assert all(key.region.right <= size[0] for key in user.app.screen.query("FooterKey")), screen
     stored = Path(__file__).parent / f"screens/{name}.txt"
     if os.environ.get("UPDATE_SCREENS"):
         stored.write_text("".join(seen), encoding="utf-8")
