@@ -97,6 +97,8 @@ four_bit = {four_bit}
 [data]
 test_rows = 28
 system = "{system}"
+[lora]
+rank = {rank}
 [training]
 learning_rate = 4e-3
 batch = {batch}
@@ -188,9 +190,9 @@ def test_the_live_probes_try_every_gpu_and_find_no_fault(training_python, stand_
 
 @pytest.fixture
 def smoke(training_python, stand_in, tmp_path):
-    def run(*options, batch, four_bit=False, system="", **variables):
+    def run(*options, batch, four_bit=False, system="", rank=16, **variables):
         recipe = tmp_path / "short.toml"
-        recipe.write_text(RECIPE.format(batch=batch, four_bit=json.dumps(four_bit), system=system))
+        recipe.write_text(RECIPE.format(batch=batch, four_bit=json.dumps(four_bit), system=system, rank=rank))
         words = ["--recipe", recipe, "--device", "cuda", "--python", training_python, "--output", tmp_path / "run"]
         env = stand_in | {"HF_HOME": str(tmp_path / "hf")} | {name: str(value) for name, value in variables.items()}
         return document("smoke", *words, *options, env=env)
@@ -217,7 +219,7 @@ def test_smoke_trains_four_bit_weights_with_a_loss_scale_in_a_batch_that_fits(sm
 
 def test_smoke_starts_again_with_less_when_memory_runs_out(smoke):
     """With an empty cache too, which fails if transformers is left to fetch its GPU kernels from the Hub."""
-    result = smoke(batch=32, STAND_IN_LIMIT=40 * MIB)
+    result = smoke(batch=32, system="so " * 200, STAND_IN_LIMIT=40 * MIB)
     assert_it_trained(result)
     assert (result["device"], result["device_name"], result["dtype"]) == ("cuda", "Stand-in gfx1100", "bf16")
     assert findings(result) == {("gpu-oom", "warning")}
@@ -226,7 +228,7 @@ def test_smoke_starts_again_with_less_when_memory_runs_out(smoke):
 
 
 def test_smoke_gives_up_only_after_one_row_with_checkpointing(smoke):
-    result = smoke(batch=2, system="so " * 1000, STAND_IN_LIMIT=40 * MIB)
+    result = smoke(batch=2, system="so " * 1000, rank=1024, STAND_IN_LIMIT=40 * MIB)  # Adam's state never fits.
     *retries, evaluation, last = (finding for finding in result["findings"] if finding["id"] == "gpu-oom")
     assert [retry["evidence"] for retry in retries] == [
         [f"batch=1 accumulation=2 checkpointing={checkpointing}"] for checkpointing in (False, True)
