@@ -53,12 +53,12 @@ def test_heal_repairs_a_real_environment_and_proves_that_it_trains(broken, tmp_p
 
     assert doctor("undo", "--yes", "--python", broken).returncode == 0
     # The hook is gone, and the exported script has its own copy of the cure.
-    head = Path(smoke["folder"], "train.py").read_text().partition("\nimport transformers")[0]
-    check = "x = torch.ones(1, 1, 4, 512)\n"
+    head = Path(smoke["folder"], "train.py").read_text().partition("\nfrom lora_training")[0]
+    check = "import torch\nx = torch.ones(1, 1, 4, 512)\n"
     check += "assert torch.nn.functional.scaled_dot_product_attention(x, x, x).allclose(x)"
     codes = [
         subprocess.run([broken, "-c", f"{start}\n{check}"], env=os.environ | env, capture_output=True).returncode
-        for start in (head, "import torch")
+        for start in (head, "")
     ]
     assert codes == [0, 1]
 
