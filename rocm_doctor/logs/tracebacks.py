@@ -131,6 +131,8 @@ def crashes_in(lines: Sequence[LogLine]) -> list[Crash]:
     crashes: list[Crash] = []
     frames: list[StackFrame] = []
     start, link, margin = 0, "", ""
+    # Python goes on after an error in a destructor or an exit handler, which often follows the real one.
+    ignored = {line.number + 1 for line in lines if line.text.startswith("Exception ignored ")}
     for line, following in _with_following(lines):
         text = line.text.removeprefix(margin)
         if text.startswith(("The above exception was the direct", "During handling of the above")):
@@ -147,7 +149,7 @@ def crashes_in(lines: Sequence[LogLine]) -> list[Crash]:
                 crashes.append(
                     Crash(earlier.start, earlier.root if "direct" in link else raised, (*earlier.chain, raised))
                 )
-            elif start or (found["type"] != "Error" and (not crashes or frames)):
+            elif start not in ignored and (start or (found["type"] != "Error" and (not crashes or frames))):
                 crashes.append(Crash(start or line.number, raised, (raised,)))
             start, frames, link = 0, [], ""
     return crashes
