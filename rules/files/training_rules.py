@@ -198,8 +198,12 @@ def peft_gemma4_target(job: WrittenJob, case: Case) -> Findings:
 
 
 def text_targets(targets: object) -> str:
-    """The same projections as were listed."""
-    names = [str(name).removesuffix(".linear") for name in targets] if isinstance(targets, tuple) else []
+    """Give a pattern for the language model's projections that were listed, or that a pattern matched anywhere."""
+    layers = (*_TEXT_LAYERS[: len(_PROJECTIONS)], *_TOWER_WRAPPERS)
+    matched = (layer for layer in layers if _selects(targets, layer) or _selects(targets, f"{layer}.linear"))
+    names = list(dict.fromkeys(layer.rpartition(".")[2] for layer in matched))
+    if isinstance(targets, tuple):
+        names = [str(name).removesuffix(".linear") for name in targets]
     if not names or not all(name.isidentifier() for name in names):
         return TEXT_PROJECTIONS
     return rf"(?!.*(vision|audio)).*\.({'|'.join(names)})"

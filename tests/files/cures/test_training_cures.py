@@ -119,8 +119,9 @@ def test_adapters_that_are_frozen(tmp_path, text):
     assert_cured(tmp_path, "nothing-learns", text, sign="loss-detached")
 
 
-def test_adapters_on_the_towers_move_to_the_same_layers_of_the_text(tmp_path):
-    text = r'LoraConfig(target_modules=⟦["q_proj.linear", "v_proj.linear"]→r"(?!.*(vision|audio)).*\.(q_proj|v_proj)"⟧)'
+@pytest.mark.parametrize("targets", ['["q_proj.linear", "v_proj.linear"]', r'r".*\.(q|v)_proj\.linear"'])
+def test_adapters_on_the_towers_move_to_the_same_layers_of_the_text(tmp_path, targets):
+    text = rf'LoraConfig(target_modules=⟦{targets}→r"(?!.*(vision|audio)).*\.(q_proj|v_proj)"⟧)'
     assert_cured(tmp_path, "nothing-learns", text, model=TrainedModel("", trainable=4, first_trainable=["vision.q"]))
 
 
