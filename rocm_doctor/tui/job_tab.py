@@ -1,6 +1,7 @@
 """Choose the user's own job, and run a command for jobs on it. Each such command is a key that calls `_run_on_job`."""
 
 import asyncio
+import dataclasses
 import os
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
@@ -13,6 +14,7 @@ from textual.widgets import OptionList
 
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.display.brief.results import summary_of
+from rocm_doctor.healing.result import JobHealResult
 from rocm_doctor.machine.diagnosis import Request
 from rocm_doctor.reports.lines import Line, paragraph
 from rocm_doctor.smoke_run.readiness import sinking_errors
@@ -141,9 +143,13 @@ class JobPane(RunPane):
 
     async def _heal_job(self) -> None:
         mirrors = self.doctor.mirrors
-        result = await self._run_on_job(
-            lambda words, request, dialogue: heal_job(words, request, JobHealOptions(), mirrors, dialogue), heals=True
-        )
+
+        def as_typed(words: list[str], request: Request, dialogue: Dialogue) -> JobHealResult:
+            command = ("rocm-doctor", "heal", "--python", request.python or "")  # The next step is spelt from it.
+            dialogue = dataclasses.replace(dialogue, command=command, operands=("--", *words))
+            return heal_job(words, request, JobHealOptions(), mirrors, dialogue)
+
+        result = await self._run_on_job(as_typed, heals=True)
         self.conclude(summary_of(result), fitted=True)
         if result.command_changed and result.status == "applied":
             self.typed.insert(0, result.command)

@@ -15,7 +15,7 @@ class User:
     async def until(self, condition):
         async def poll():
             while not condition():
-                await self.pilot.pause(0.01)
+                await asyncio.sleep(0.02)
 
         await asyncio.wait_for(poll(), self.patience)
         await self.pilot.pause()

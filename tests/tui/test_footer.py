@@ -12,7 +12,7 @@ from tests.support.machines import HEALTHY, machine
 from tests.tui.driving import using
 from tests.tui.scenes import CLOUD_IMAGE, LOG, stage, stage_a_job
 
-NO_GPU = machine(gpus=(), driver={"kfd": "missing"})
+NO_GPU = machine(gpus=(), driver={"kfd": "missing"}, without=["torch"], torch=None)
 # A machine, and the keys that lead to the state. "snapshot" is read-only, and None cannot be examined.
 STATES = {
     "findings": (CLOUD_IMAGE, ""),

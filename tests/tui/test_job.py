@@ -134,7 +134,7 @@ async def test_healing_a_job_shows_the_diff_before_it_writes(environment, folder
         asked = await user.look("job-diff")
         assert "Change train.py?" in asked and "sdpa" in asked and (folder / "train.py").read_text() == for_cuda
         await user.press("y")
-        assert "Wrote" in await user.look("job-healed")
+        assert "Wrote" in await user.look("job-healed") and "Next: rocm-doctor heal --python" in user.screen
     assert (folder / "train.py").read_text() == script % 'attn_implementation="sdpa"'
 
 

@@ -255,9 +255,13 @@ async def test_a_heal_without_a_gpu_has_one_verdict_and_one_next_step_in_every_t
         monkeypatch, threading.Event(), replace(without_gpu, python=Environment.find(str(environment().folder)).python)
     )
     monkeypatch.setattr("rocm_doctor.workflows.fix.diagnose", lambda *_given, **_named: user.app.diagnosis)
-    monkeypatch.setattr("rocm_doctor.workflows.heal._kernels", lambda *_given: None)
+
+    def proven(_request, diagnosis, _options, _mirrors, dialogue):
+        dialogue.report(run)
+        return diagnosis, None, run, None
+
+    monkeypatch.setattr("rocm_doctor.workflows.heal.try_and_prove", proven)
     monkeypatch.setattr("rocm_doctor.workflows.fix.make_plan", lambda *_given: Plan())
-    monkeypatch.setattr("rocm_doctor.workflows.smoke.run_smoke", lambda *_given: run)
     async with using(size=(80, 24)) as user:
         await user.press("h")
         await user.until(lambda: user.app.step_after_run)
@@ -265,8 +269,13 @@ async def test_a_heal_without_a_gpu_has_one_verdict_and_one_next_step_in_every_t
         for tab in "12":
             await user.press(tab)
             assert f"Next: {user.app.step_after_run.command}"[:60] in user.hint
+
+
+async def test_pin_offers_no_export_of_wheels_that_it_could_not_choose(monkeypatch):
+    stage(monkeypatch, threading.Event(), machine(gpus=(), driver={"kfd": "missing"}, without=["torch"], torch=None))
+    async with using(size=(80, 24)) as user:
         await user.press("4")
-        assert bool(user.app.panes["pin"].pin) == ("e" in user.footer) == ("Press e" in user.hint)
+        assert "no wheels" in user.hint and not {"e", "i", "o"} & set(user.footer)
 
 
 async def test_escape_leaves_the_log_and_a_paste_still_reaches_it(monkeypatch):

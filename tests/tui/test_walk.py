@@ -15,7 +15,7 @@ async def test_from_a_broken_environment_to_a_rehearsed_job(broken, tmp_path, mo
     async with using({"python": str(broken)}, size=(80, 24), patience=900) as user:
 
         async def asked(question):
-            await user.until(lambda: user.app.screen is not user.app.main or user.app.step_after_run)
+            await user.settle()
             assert question in await user.look(f"walk-{question.split()[0]}")
 
         assert "✗ Libraries" in await user.look("walk-broken") and "Press h" in user.hint
@@ -24,9 +24,10 @@ async def test_from_a_broken_environment_to_a_rehearsed_job(broken, tmp_path, mo
         await user.pilot.press("y")
         assert "Training loss" not in await user.look("walk-repairing")
         await asked("Turn the guard on?")
-        await user.pilot.press("n")
-        await user.until(lambda: "Training loss" in user.screen or user.app.step_after_run)
-        await user.until(lambda: user.app.step_after_run)
+        await user.press("n")
+        while user.app.screen is not user.app.main:  # The tiny Gemma 4 needs none.
+            assert "Download" in user.screen
+            await user.press("n")
         healed = await user.look("walk-healed")
         assert healed.count("Next:") == 1 and "It learns" in healed
         assert {error.id for error in user.app.diagnosis.report.errors} <= {"no-amd-gpu"}
