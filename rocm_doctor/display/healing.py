@@ -153,7 +153,7 @@ def _advice(result: JobHealResult) -> str:
     if result.by_hand and result.choice:
         return _("Only you can choose the cure of {id}. Then heal the job again.").format(id=result.choice.id)
     if result.by_hand:
-        return _("No edit that rocm-doctor knows cures this. Mend it by hand, and heal the job again.")
+        return _("rocm-doctor cannot cure this. Mend it by hand, and heal the job again.")
     return _("Next: run the job as you would have.") if result.passed and not result.next_command else ""
 
 

@@ -1,5 +1,6 @@
 """What a rehearsal showed of a draft, in the terms in which two of them are compared."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from rocm_doctor.logs.tracebacks import frames_in
 from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.rehearsal.verdict import Judged
 
+LONGEST_STATEMENT = 60  # Lines. A traceback names the first.
 SURE_STEPS = 6  # Every rehearsal makes these. How many follow depends on their speed.
 
 
@@ -55,6 +57,13 @@ class Evidence:
     @property
     def errors(self) -> tuple[Finding, ...]:
         return tuple(fault for fault in self.faults if fault.severity == "error")
+
+    def may_have_died_of(self, suspect: Finding) -> bool:
+        """Tell whether the job died, and had by then come to a suspect's line, as far as that is known."""
+        place = suspect.location
+        if not (self.died_at and place and self.died_at[0].endswith(os.path.basename(place.file))):
+            return not self.reach.ended
+        return (place.cell or 0, place.line - LONGEST_STATEMENT) <= self.died_at[1:]
 
 
 def _reach(first: Attempt, last: Attempt) -> Reach:

@@ -88,8 +88,8 @@ class Healing:
         return filter(self._is_fresh, (Candidate(draft, made, _summaries(made)) for draft, made in found))
 
     def _propose(self) -> Iterator[Candidate]:
-        if self.evidence.missing_package:  # No edit of the job is needed for that.
-            return
+        if self.evidence.missing_package or any(error.fix and error.fix.actions for error in self.evidence.errors):
+            return  # The environment is at fault.
         for fault in self.evidence.faults:
             self._waiting = deque(self._candidates(fault))
             while self._waiting:  # A rejection may add to them.
@@ -103,7 +103,7 @@ class Healing:
         for draft, reason in self.cures(self.draft, fault, self.evidence):
             yield Candidate(draft, (fault,), (reason,))
         for draft, made in self.reader.corrections(self.draft, "warning"):
-            if made[0].id == fault.id or (fault.severity == "error" and not self.evidence.reach.ended):
+            if made[0].id == fault.id or (fault.severity == "error" and self.evidence.may_have_died_of(made[0])):
                 yield Candidate(draft, (fault,), _summaries(made))
 
     def _reject(self, candidate: Candidate, objection: str) -> Rejected:

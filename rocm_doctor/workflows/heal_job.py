@@ -15,6 +15,7 @@ from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.core.search import Budget
+from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.healing.draft import Draft
 from rocm_doctor.healing.fragments import is_fragmentary
 from rocm_doctor.healing.options import JobHealOptions as JobHealOptions
@@ -48,6 +49,8 @@ def _left(healing: Healing, rehearsal: RehearsalResult | None, of_the_machine: S
         if fault.id in UNREHEARSED or fault.severity == "warning" or not (rehearsal and rehearsal.steps)
     ]
     seen = [finding for finding in rehearsal.findings if finding.severity != "info"] if rehearsal else []
+    causes = {fault.id: fault for fault in of_the_machine}  # Their fixes know what this job needs.
+    seen = [causes.get(finding.id, finding) for finding in seen]
     unseen = [fault for fault in (*of_the_machine, *read) if all(fault.id != finding.id for finding in seen)]
     return sorted([*seen, *in_report_order(unseen)], key=lambda fault: fault.severity != "error")
 
@@ -118,6 +121,12 @@ def _until_the_end(dialogue: Dialogue, whole: OneChange) -> Dialogue:
     return with_fields(dialogue, on_event=on_event)
 
 
+def _net(changes: Sequence[PackageChange]) -> tuple[PackageChange, ...]:
+    """Give one change for each package, those to installed ones first."""
+    old, new = {c.name: c.old for c in reversed(changes)}, {c.name: c.new for c in changes}
+    return tuple(PackageChange(name, old[name], new[name]) for name in sorted(new, key=lambda name: not old[name]))
+
+
 def _as_one_change(
     original: Draft, request: Request, mirrors: Mirrors, rehearsals: Rehearsals
 ) -> tuple[JobHealResult, Draft]:
@@ -140,7 +149,7 @@ def _as_one_change(
     return replace(
         result,
         repaired=tuple(dict.fromkeys([*(id for plan in plans for id in plan.ids), *setting.cures])),
-        packages=tuple(change for plan in plans for change in plan.changes),
+        packages=_net([change for plan in plans for change in plan.changes]),
         failures=tuple(setting.failures),
         shell=setting.repairs[-1].shell if setting.repairs else (),
         transaction=whole.number,

@@ -13,9 +13,9 @@ from rocm_doctor.core.errors import Cancelled, DoctorError
 from rocm_doctor.core.files.written_job import WrittenJob
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.environment.environment import Environment
+from rocm_doctor.healing.needs import newer_loader, own_goal
 from rocm_doctor.machine.diagnosis import Diagnosis, Request
 from rocm_doctor.repair.plan import FailedFix
-from rocm_doctor.rules.files.needs import gemma4_files, whole_goal
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
 from rocm_doctor.smoke_run.readiness import errors_left
 from rocm_doctor.wheels.resolving.mirrors import Mirrors
@@ -61,9 +61,7 @@ class JobEnvironment:
         return [*(error for error in errors_left(report, device) if error.id not in _ESTIMATED), *undoing]
 
     def repair_for(self, job: WrittenJob) -> None:
-        goal = whole_goal(job)[0]
-        is_gemma4 = goal.is_gemma4 and bool(goal.model_id or gemma4_files(job))
-        self.request = replace(self.request, job=goal._replace(is_gemma4=is_gemma4, has_own_trainer=True))
+        self.request = replace(self.request, job=own_goal(job))
         self._repair(replace(self.request, static=True))
 
     def repair_after(self, run: Attempt, missing_package: str | None) -> bool:
@@ -71,8 +69,9 @@ class JobEnvironment:
         goal, cause = self.request.job, run.failure.cause if run.failure else None
         if not (run.failure and goal) or self.go_ahead or not self.is_used_by(run):
             return False
-        if missing_package and missing_package not in goal.requirements:
-            self.request = replace(self.request, job=goal._replace(requirements=(*goal.requirements, missing_package)))
+        needed = missing_package or newer_loader(run.failure, self.diagnosis.case)
+        if needed and needed not in goal.requirements:
+            self.request = replace(self.request, job=goal._replace(requirements=(*goal.requirements, needed)))
             return self._repair(replace(self.request, static=True))
         is_the_machines = bool(cause and cause.fix and cause.fix.actions)
         may_be = not run.record.events["began"] and not (cause and cause.id in ("user-code", "package-missing"))

@@ -63,7 +63,7 @@ def gemma4_files(job: WrittenJob, kind: re.Pattern[str] = GEMMA4) -> set[str]:
     return loading | {at.location.file for text, at in (*ids, *classes) if kind.search(text)} - with_type
 
 
-def _loads_gemma4_processor(job: WrittenJob) -> bool:
+def loads_gemma4_processor(job: WrittenJob) -> bool:
     """Tell whether the job loads the processor, which needs torchvision even for text."""
     files = gemma4_files(job)
     calls = [name.split(".") for name, at in job.calls if at.location.file in files and at.context != "branch"]
@@ -89,7 +89,7 @@ def whole_goal(job: WrittenJob) -> tuple[GoalOfFiles, list[str]]:
     """Make the files' goal, with its packages, and a sentence for each thing that is not taken as it stands."""
     goal, requirements, notes = model_goal(job), dict[str, str](), dict[str, str]()
     needed = [Requirement(lack.package) for lack in lacks(job) if lack.place.context != "branch"]
-    needed += [Requirement("torchvision")] * _loads_gemma4_processor(job)
+    needed += [Requirement("torchvision")] * loads_gemma4_processor(job)
     listed = [(command, w) for command, w in job.installed() if w.place.context != "branch"]
     for wanted in [*needed, *(w.requirement for command, w in listed if command.tool not in ("conda", "lock"))]:
         name = wanted.name

@@ -128,5 +128,9 @@ def test_what_reading_only_suspects_is_edited_only_if_that_cures_a_crash(heal):
     maybe = ('model.save_pretrained("out")', 'if rate > len(rows):\n    TrainingArguments("out", tf32=True)')
     assert not heal({}, SOUND, maybe)[0].kept
     died = seen(crash("ValueError: --tf32 requires Ampere"), reach=AT_START)
+    earlier = replace(died, died_at=("t.py", 0, 1))
+    assert (
+        heal({}, SOUND, maybe, ("Trainer(", "\n" * 80 + "Trainer("), judge=lambda _text: earlier)[0].budget.spent == 1
+    )
     healing, text = heal({}, SOUND, maybe, judge=lambda text: died if "tf32=True" in text else seen())
     assert "tf32=False" in text and healing.kept[0].proven_by == "rehearsal"
