@@ -90,7 +90,8 @@ class JobEnvironment:
         """Repair the errors, and the warnings that are suspected. The other warnings are no business of this job."""
         self.diagnosis, recovery = recover_and_diagnose(request, self.dialogue)
         found = [f for f in self.diagnosis.report.problems if f.severity == "error" or f.id in suspects]
-        ids = tuple(dict.fromkeys(f.id for f in found if f.fix and f.fix.actions))
+        withheld = {fix.id for repair in self.repairs for fix in repair.withheld}  # The user has been told, or asked.
+        ids = tuple(dict.fromkeys(f.id for f in found if f.fix and f.fix.actions and f.id not in withheld))
         self.go_ahead = recovery.go_ahead
         if self.go_ahead or not ids:
             return False

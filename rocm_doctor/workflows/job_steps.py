@@ -44,6 +44,7 @@ def with_next_step(
         return replace(result, next_command=again(words, "--device", "cpu"))
     if result.stopped_by:
         return replace(result, next_command=again(words))
-    if own[0].fix and own[0].fix.commands and not own[0].location and not result.failures:
-        return replace(result, next_command=command_for(own[0]))
+    of_the_machine = [error for error in own if error.fix and error.fix.commands and not error.location]
+    if of_the_machine and not result.failures:  # They may be what the job died of.
+        return replace(result, next_command=command_for(of_the_machine[0]))
     return replace(result, next_command=again(words), by_hand=True)

@@ -97,12 +97,12 @@ def heal_for_real(training_python, tmp_path):
 def test_a_job_behind_a_shell_script_is_cured_in_a_copy_and_that_is_left_alone(heal_for_real, tmp_path):
     faulty = written(tmp_path, PLAIN, ("        optimizer.zero_grad()\n", "")).read_bytes()
     (tmp_path / "go.sh").write_text("set -e\npython train.py\n")
-    result = json.loads(heal_for_real("--json", "-o", "copy.py", "--", "bash", "go.sh"))
+    result = json.loads(heal_for_real("--json", "-o", "mine.py", "--", "bash", "go.sh"))
     assert (result["verdict"], result["attempts"], result["copies_wait"]) == ("pass", 2, True)
     assert "+        optimizer.zero_grad()" in result["diff"] and (tmp_path / "train.py").read_bytes() == faulty
-    healed = (tmp_path / "copy.py").read_bytes()
-    assert "sound as it is" in heal_for_real("--yes", "--", "copy.py") and (tmp_path / "copy.py").read_bytes() == healed
-    assert sorted(os.listdir(tmp_path)) == ["copy.py", "go.sh", "train.py"]
+    healed = (tmp_path / "mine.py").read_bytes()
+    assert "sound as it is" in heal_for_real("--yes", "--", "mine.py") and (tmp_path / "mine.py").read_bytes() == healed
+    assert sorted(os.listdir(tmp_path)) == ["go.sh", "mine.py", "train.py"]
 
 
 def test_a_notebook_is_rehearsed_with_its_edit_and_keeps_its_outputs(heal_for_real, tmp_path):
