@@ -12,9 +12,12 @@ from rocm_doctor.healing.evidence import Evidence, Workload
 ROUNDING = 0.98  # Another split of the same batch rounds each epoch's steps otherwise.
 _BY_THE_LOAD = ("input-bound", "host-oom")  # These warnings come and go with what else the machine does.
 _ONLY_COSTLY = ("padding-waste", "gpu-oom")  # These warnings are a fair price for the cure of an error.
-# While no weight moves, these rules look and cannot find anything.
-_STOPS_LEARNING = {"nothing-learns", "labels-all-masked", "reentrant-checkpointing"}
-_NEEDS_LEARNING = ("nan-precision", "gradients-not-cleared", "ranks-diverge")
+_NEED_LEARNING = ("nan-precision", "gradients-not-cleared", "ranks-diverge")
+# Beside each of these faults, some rules look and cannot find anything: no weight moves, or all rows have one length.
+_BLINDS = {
+    **dict.fromkeys(("nothing-learns", "labels-all-masked", "reentrant-checkpointing"), _NEED_LEARNING),
+    "answers-truncated": ("bos-wrong", "stop-token-not-learned", "padding-in-loss"),
+}
 _UNREADABLE = re.compile(r"SyntaxError|IndentationError|TabError")
 
 
@@ -52,8 +55,8 @@ def _was_hidden(new: Finding, before: Evidence, after: Evidence, diff: Sequence[
     """Tell whether the earlier rehearsal could not have shown a fault, so that finding it now is progress."""
     if new.id in after.ruled:
         saw_less = (before.reach.trainings, before.reach.steps) < (after.reach.trainings, after.reach.steps)
-        stood_still = new.id in _NEEDS_LEARNING and bool(_STOPS_LEARNING & {error.id for error in before.errors})
-        return saw_less or stood_still or new.id not in before.cleared | before.ruled
+        was_blind = any(new.id in _BLINDS.get(fault.id, ()) for fault in before.faults)
+        return saw_less or was_blind or new.id not in before.cleared | before.ruled
     if after.reach.ended:  # What a rehearsal left out is only told once no error is left.
         return bool(before.errors)
     return after.reach > before.reach or not _is_caused_by(diff, new, before, after)

@@ -7,6 +7,7 @@ from rocm_doctor.healing.comparison import objection_to
 from rocm_doctor.healing.evidence import Evidence, Reach, Workload
 
 RULES = {"bos-wrong", "nothing-learns", "nan-precision", "padding-waste", "input-bound", "ranks-same-data", "disk-full"}
+RULES |= {"answers-truncated"}
 ENDED = Reach(True, 1, 6, True, True, True)
 AT_EVALUATION, AT_START = Reach(False, 1, 6), Reach()
 WORK = Workload(steps=1000, rows=800, evaluations=10, checkpoints=10)
@@ -39,6 +40,7 @@ KEPT = {
     "another was there already": (seen(BOS, STILL), seen(STILL)),
     "its rule had to wait": (seen(BOS, skipped=["nothing-learns"]), seen(STILL)),
     "weights that never moved could not overflow": (seen(STILL), seen(error("nan-precision"))),
+    "rows of one length hid their first token": (seen(error("answers-truncated")), seen(BOS)),
     "a crash hid the training": (seen(OLD, reach=AT_START), seen(BOS)),
     "a crash hid a later one": (seen(OLD, reach=AT_START), seen(OTHER, reach=AT_EVALUATION)),
     "the same call has a second fault": (seen(OLD, reach=AT_START, line=9), seen(OTHER, reach=AT_START, line=9)),
