@@ -33,6 +33,7 @@ nav:
       - smoke.md
       - your-rows.md
       - rehearse.md
+      - healing.md
       - containment.md
       - explain.md
       - app.md
