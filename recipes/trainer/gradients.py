@@ -15,9 +15,9 @@ from .lora_training import Training, adapter_weights, add_adapters, load_model, 
 from .protocol import TEXT_PROJECTIONS, Agreement
 from .row_format import Example
 
-# Of prompts and answers. Unequal, so that there is padding; one is longer than the sliding window. Both batches have
-# 16 answer tokens: trainers differ in whether they average over tokens or over batches, and either is right.
-LENGTHS = ((9, 3), (40, 13), (17, 6), (26, 10))
+# Of prompts and answers. Unequal, so that there is padding; one is longer than the sliding window. The two batches have
+# 9 and 23 answer tokens, so that a mean over batches differs from the mean over tokens.
+LENGTHS = ((9, 3), (17, 6), (40, 13), (26, 10))
 LORA: dict[str, Any] = {"targets": TEXT_PROJECTIONS, "rank": 8, "alpha": 16, "dropout": 0.0, "seed": 0}
 STEP: dict[str, Any] = {"batch": 2, "accumulation": 2, "checkpointing": True, "learning_rate": 0.0}
 GEMMA4_HEADS = (256, 512)
@@ -78,10 +78,9 @@ def check(real: Training, config: dict[str, Any], processes: int) -> Agreement:
             if ".lora_B." in name:  # While B is zero, as it starts, A has no gradient to get wrong.
                 weight.data.copy_(torch.randn(weight.shape) * 0.02)
         expected = _reference(model, examples, training)
-        dealt = examples[:2] * processes + examples[2:] * processes  # Each rank gets both batches.
         capture = Capture(adapter_weights(model))
         # Clipping is what undoes fp16's loss scale, so it stays on, out of reach.
-        train(model, tokenizer, dealt, training, capture, max_grad_norm=1e30, disable_tqdm=True)
+        train(model, tokenizer, examples * processes, training, capture, max_grad_norm=1e30, disable_tqdm=True)
     if not capture.gradients or not all(gradient.isfinite().all() for gradient in expected.values()):
         raise Stop("nan", "gradient")
     errors = {

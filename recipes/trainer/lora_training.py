@@ -56,7 +56,24 @@ class Training:
 
 
 class OrderedTrainer(SFTTrainer):  # type: ignore[misc]
-    """A trainer that takes the rows in their given order, and brings the learning rate to zero at the last step."""
+    """A trainer that takes the rows in their given order, and brings the learning rate to zero at the last step.
+
+    Every answer token of a step weighs the same, however its rows are shared out among batches and processes.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.model_accepts_loss_kwargs = True  # Only then are a step's tokens counted. Gemma 4 declares False.
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """Weigh a batch's mean loss by its share of the step's tokens. Some models would ignore their count."""
+        if return_outputs:  # An evaluation, which has no steps.
+            return super().compute_loss(model, inputs, return_outputs=True)
+        tokens = (inputs["labels"][:, 1:] != savings.IGNORED_LABEL).sum()
+        share = tokens / num_items_in_batch * self.accelerator.num_processes  # Their gradients are averaged.
+        return super().compute_loss(model, inputs) * share
 
     def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
         return torch.utils.data.SequentialSampler(self.train_dataset)
@@ -145,6 +162,7 @@ def _trainer_arguments(training: Training, **more: Any) -> Any:
         max_steps=training.steps,
         per_device_train_batch_size=training.batch,
         gradient_accumulation_steps=training.accumulation,
+        average_tokens_across_devices=True,
         learning_rate=training.learning_rate,
         weight_decay=0.0,  # Decay would change an adapter that got no gradient.
         max_length=None,

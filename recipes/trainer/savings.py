@@ -31,7 +31,8 @@ RAM_PARTS = (
 )
 IGNORED_LABEL = -100
 LARGEST_SHARE = 0.8  # Of a batch's width. Longer answers would save less than an explicit attention mask can cost.
-KNOWN_LOSSES = ("Trainer.compute_loss", "SFTTrainer.compute_loss")  # These read only the labelled positions.
+# These read only the labelled positions.
+KNOWN_LOSSES = ("Trainer.compute_loss", "SFTTrainer.compute_loss", "OrderedTrainer.compute_loss")
 LAYER_INPUTS = {"hidden_states", "per_layer_input", "position_embeddings", "attention_mask", "shared_kv_states"}
 OTHER_LAYER_INPUTS = {"position_ids", "cache", "past_key_values", "kwargs"}
 

@@ -183,7 +183,7 @@ def our_training_gives_the_same_with_each_saving():
         assert any(weight.is_cpu for weight in model.parameters()) == training.partly_in_ram
         return seen
 
-    examples = [Example(row["input_ids"][:-2], row["input_ids"][-2:]) for row in SHORT_ANSWERS[:2]]
+    examples = [Example(row["input_ids"][:-n], row["input_ids"][-n:]) for n, row in enumerate(SHORT_ANSWERS[:2], 2)]
     stock = lora_training.Training(
         model="gemma", base="gemma", output="out", form=Format("", "{text}", True, 64, 2), labels=[], shortest=1.0,
         dtype="fp32", four_bit=False, answers_only=False, rank=4, alpha=8, dropout=0.0, learning_rate=0.0, steps=1,
@@ -192,6 +192,8 @@ def our_training_gives_the_same_with_each_saving():
     expected = step()
     assert_same(step(partly_in_ram=True), expected, within=0)
     assert_same(step(answers_only=True), expected)
+    assert_same(step(batch=1, accumulation=2), expected)
+    assert_same(step(batch=1, accumulation=2, answers_only=True), expected)
     assert_same(step(partly_in_ram=True, answers_only=True), expected)
 
 
