@@ -1,8 +1,10 @@
 """Download one repository from Hugging Face or ModelScope into that library's own cache."""
 
 import errno
+import glob
 import hashlib
 import os
+import re
 import threading
 from collections.abc import Callable
 from fnmatch import fnmatch
@@ -13,6 +15,7 @@ from ...in_target import channel
 from ...in_target.channel import Stop
 
 DISK_ERRORS = {errno.ENOSPC: "disk-full", errno.EDQUOT: "disk-full", errno.EACCES: "raised", errno.EROFS: "raised"}
+LARGE_BYTES = 10 << 20  # huggingface_hub writes this much at a time, so less leaves nothing to resume.
 NETWORK_MODULES = ("httpx", "httpcore", "requests", "urllib3", "http.", "socket", "ssl")
 
 
@@ -85,7 +88,7 @@ def _sha256(file: Path) -> str:
     return summary.hexdigest()
 
 
-def _fetch_resumably(url: str, file: Any, folder: Path) -> None:
+def _fetch_resumably(url: str, size: int, folder: Path) -> None:
     """Put a large file among the cache's blobs, going on from where an earlier download ended.
 
     huggingface_hub would start anew. It finds the blob afterwards, or downloads one that proved damaged.
@@ -94,33 +97,40 @@ def _fetch_resumably(url: str, file: Any, folder: Path) -> None:
     from huggingface_hub.file_download import http_get
     from huggingface_hub.utils import WeakFileLock, build_hf_headers
 
-    name = get_hf_file_metadata(url).etag
+    if not (name := get_hf_file_metadata(url).etag):
+        return
     blob, lock = folder / "blobs" / name, folder.parent / ".locks" / folder.name / f"{name}.lock"
     for path in (blob, lock):
         path.parent.mkdir(parents=True, exist_ok=True)
     with WeakFileLock(lock):
+        for abandoned in blob.parent.glob(f"{glob.escape(name)}.*.incomplete"):  # The library's, which nothing resumes.
+            abandoned.unlink()
         if blob.exists():
             return
         with (part := Path(f"{blob}.incomplete")).open("ab") as stream:
-            if (kept := stream.tell()) < file.size:
-                http_get(url, stream, resume_size=kept, headers=build_hf_headers(), expected_size=file.size)
-        if kept and _sha256(part) != file.lfs.sha256:
+            if (kept := stream.tell()) < size:
+                http_get(url, stream, resume_size=kept, headers=build_hf_headers(), expected_size=size)
+        is_checksum = re.fullmatch("[0-9a-f]{64}", name)  # A mirror may make up tags of its own.
+        if kept > size or (kept and is_checksum and _sha256(part) != name):
             part.unlink()
         else:
             part.replace(blob)
 
 
 def _from_huggingface(repository: str, kind: str, patterns: list[str], patience: int) -> str:
-    from huggingface_hub import HfApi, constants, hf_hub_url, snapshot_download
+    from huggingface_hub import HfApi, constants, get_hf_file_metadata, hf_hub_url, snapshot_download
 
     info = _promptly(lambda: HfApi().repo_info(repository, repo_type=kind, files_metadata=True), patience)
-    wanted = [file for file in info.siblings or () if any(fnmatch(file.rfilename, glob) for glob in patterns)]
-    channel.send(total=sum(file.size or 0 for file in wanted))
+    wanted = [file for file in info.siblings or () if any(fnmatch(file.rfilename, pattern) for pattern in patterns)]
+    urls = [hf_hub_url(repository, file.rfilename, repo_type=kind, revision=info.sha) for file in wanted]
+    # A mirror may list nothing but names.
+    sizes = [file.size or get_hf_file_metadata(url).size or 0 for file, url in zip(wanted, urls, strict=True)]
+    channel.send(total=sum(sizes))
     _report_growth(folder := Path(constants.HF_HUB_CACHE, f"{kind}s--{repository.replace('/', '--')}"))
-    for file in wanted:
+    for file, url, size in zip(wanted, urls, sizes, strict=True):
         cached = Path(folder, "snapshots", info.sha, file.rfilename).exists()
-        if file.lfs and file.size <= constants.MAX_HTTP_DOWNLOAD_SIZE and not cached:
-            _fetch_resumably(hf_hub_url(repository, file.rfilename, repo_type=kind, revision=info.sha), file, folder)
+        if LARGE_BYTES < size <= constants.MAX_HTTP_DOWNLOAD_SIZE and not cached:
+            _fetch_resumably(url, size, folder)
     return str(snapshot_download(repository, repo_type=kind, allow_patterns=patterns))
 
 

@@ -18,6 +18,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories = {}  # Id -> name -> bytes.
         self.refusal = (401, "RepoNotFound")  # For any other id. None: never answer.
+        self.plain = False  # Like some mirrors, it lists only names, and serves large files itself.
         self.paths = []
         self.offsets = []  # Where each request for a large file began.
         self.breaks = []  # For each such request in turn, what to do in place of sending its last bytes.
@@ -37,6 +38,10 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def send_large(self, content):
+        if self.command == "HEAD":
+            tags = [("ETag", f'"{hashlib.sha256(content).hexdigest()}"'), ("X-Repo-Commit", COMMIT)]
+            self.reply(200, content, tags)
+            return
         offset = int(re.fullmatch(r"bytes=(\d+)-", self.headers.get("Range", "bytes=0-"))[1])
         self.server.offsets.append(offset)
         self.send_response(206 if offset else 200)
@@ -66,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         }
         if name and name not in files:
             return self.reply(404, headers=[("X-Error-Code", "EntryNotFound"), ("X-Repo-Commit", COMMIT)])
-        if verb == "stored":
+        if verb == "stored" or (verb == "resolve" and name in lfs and self.server.plain):
             return self.send_large(files[name])
         if verb == "resolve" and name in lfs:
             linked = [("X-Linked-Etag", f'"{lfs[name]["oid"]}"'), ("X-Linked-Size", len(files[name]))]
@@ -85,7 +90,8 @@ class Handler(BaseHTTPRequestHandler):
             }
             for file, content in files.items()
         ]
-        answer = listing if verb == "tree" else {"id": repository, "sha": COMMIT, "siblings": listing}
+        siblings = [{"rfilename": file} for file in files] if self.server.plain else listing
+        answer = listing if verb == "tree" else {"id": repository, "sha": COMMIT, "siblings": siblings}
         return self.reply(200, json.dumps(answer).encode())
 
     do_HEAD = do_GET

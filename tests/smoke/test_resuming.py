@@ -50,16 +50,20 @@ def download(hub, training_python):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("damaged", "offsets"), [(False, [0, CHUNK]), (True, [0, CHUNK, 0])])
-def test_a_killed_download_is_resumed_and_checked(hub, download, tmp_path, damaged, offsets):
-    hub.breaks = [lambda connection: connection.recv(1)]
+@pytest.mark.parametrize(
+    ("plain", "damaged", "offsets"),
+    [(False, False, [0, CHUNK]), (True, False, [0, CHUNK]), (True, True, [0, CHUNK, 0])],
+)
+def test_a_killed_download_is_resumed_and_checked(hub, download, tmp_path, plain, damaged, offsets):
+    hub.plain, hub.breaks = plain, [lambda connection: connection.recv(1)]
     with pytest.raises(Cancelled):
         download(until=CHUNK)
     (part,) = Path(tmp_path, "hf").rglob("*.incomplete")
     if damaged:
         part.write_bytes(bytes(CHUNK))
+    part.with_suffix(".0123abcd.incomplete").write_bytes(b"left by the library")
     download()
-    assert hub.offsets == offsets and not part.exists()
+    assert hub.offsets == offsets and not list(part.parent.glob("*.incomplete"))
 
 
 @pytest.mark.slow
