@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 
 from ...in_target import channel
 from ...in_target.channel import Stop
+from ...in_target.cutting import beginning
 from . import memory
 from .protocol import Asking, Evaluation, ShownRow
 from .row_format import Encoder, Example, Row
@@ -53,11 +54,12 @@ class Evaluator:
     def _question(self, row: Row, example: Example) -> ShownRow:
         if not row["prompt"]:
             opening = row["completion"][: min(OPENING_CHARACTERS, (len(row["completion"]) + 1) // 2)]
-            opening = opening.rpartition(" ")[0] or opening
+            opening = opening.rpartition(" ")[0] or beginning(row["completion"], len(opening)) or opening
             return ShownRow(opening, [], row["completion"][len(opening) :])
         whole = row["prompt"], row.get("earlier", [])
         text, earlier = self.encoder.fit(row, len(example.answer)) if example.prompt_cut else whole
-        return ShownRow(text, earlier, row["completion"])
+        whole_words = beginning(row["prompt"], len(text)).rstrip() if text != row["prompt"] else text
+        return ShownRow(whole_words or text, earlier, row["completion"])
 
     def shown_answers(self, model: Any, most: int, seconds: float = math.inf) -> list[str]:
         """Answer the questions that the reports show, one at a time and unpadded, as the model card's code does."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from ...in_target import channel
 from ...in_target.channel import Stop
+from ...in_target.cutting import beginning
 
 DISK_ERRORS = {errno.ENOSPC: "disk-full", errno.EDQUOT: "disk-full", errno.EACCES: "raised", errno.EROFS: "raised"}
 LARGE_BYTES = 10 << 20  # huggingface_hub writes this much at a time, so less leaves nothing to resume.
@@ -46,7 +47,7 @@ def _explain(error: BaseException | None) -> Stop:
         chain.append(error)
         of_files = getattr(error, "failed_files", {}).values()  # ModelScope gathers them, and chains none.
         error = error.__cause__ or error.__context__ or next(iter(of_files), None)
-    detail = f"{type(chain[-1]).__name__}: {chain[-1]}"[:300]
+    detail = beginning(f"{type(chain[-1]).__name__}: {chain[-1]}", 300)
     if refusal := next(filter(None, map(_refusal, chain)), None):
         return refusal
     numbers = {getattr(link, "errno", None) for link in chain}

@@ -8,6 +8,7 @@ import pyarrow.parquet
 
 from ...in_target import channel
 from ...in_target.channel import Stop
+from ...in_target.cutting import beginning
 
 BATCH_ROWS = 256
 
@@ -32,4 +33,4 @@ def run(file: str, output: str) -> None:
                     row |= {name: None for name in named if row.get(name) == -1}  # The hub's mark for no label.
                     lines.write(json.dumps(row, default=_as_text, ensure_ascii=False) + "\n")
     except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise Stop("unreadable", str(error)[:300]) from error
+        raise Stop("unreadable", beginning(str(error), 300)) from error

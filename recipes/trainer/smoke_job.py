@@ -17,6 +17,7 @@ from peft import PeftModel
 
 from ...in_target import channel
 from ...in_target.channel import Stop
+from ...in_target.cutting import beginning
 from . import gradients, memory, random_weights, ranks, tiny
 from .budget import train_until
 from .evaluate import LOSS_ROWS, RELOAD_ROWS, Evaluator
@@ -109,7 +110,7 @@ def _reload(base: Any, job: Job) -> Any:
     try:
         return PeftModel.from_pretrained(base, Path(job.folder, job.adapter), torch_device="cpu")
     except Exception as error:
-        channel.send(reloaded=Reloaded(error=f"{type(error).__name__}: {error}"[:300]))
+        channel.send(reloaded=Reloaded(error=beginning(f"{type(error).__name__}: {error}", 300)))
         return None
 
 

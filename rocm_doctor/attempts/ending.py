@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.logs.causes import Cause, Explanation, explain_scan
 from rocm_doctor.logs.scanner import Scan, Scanner
 from rocm_doctor.logs.silent_exits import ending_text, exit_symptoms, fatal_signal, shell_wording
@@ -39,8 +40,10 @@ class Failure:
         """Name the cause, or else report a crash with its unexplained line, or with `last_error`."""
         if cause := self.cause:
             fix = cause.fix or manual(cause.repair)
-            return Finding(cause.id, "error", cause.message, (cause.line[:400],), fix, pages()[cause.id].layer)
-        evidence = tuple(filter(None, [(self.explanation.unexplained or last_error)[:400]]))
+            return Finding(
+                cause.id, "error", cause.message, (hide_secrets(cause.line)[:400],), fix, pages()[cause.id].layer
+            )
+        evidence = tuple(filter(None, [hide_secrets(self.explanation.unexplained or last_error)[:400]]))
         return Finding(CRASHED, "error", self.text, evidence, manual(_(pages()[CRASHED].repair)), "libraries")
 
 

@@ -72,7 +72,9 @@ class BriefView:
         lines = self.transcript.lines()
         rows = (row for it in lines for row in (wrapped(spelt(it), REPORT_COLUMNS) if it.wraps else [spelt(it)]))
         try:
-            path = write_numbered(state_home() / "reports", self.report_name, ".txt", "\n".join(rows) + "\n")
+            path = write_numbered(
+                state_home() / "reports", self.report_name, ".txt", "\n".join(rows) + "\n", private=True
+            )
         except OSError:
             return [prose(_("The full report could not be saved. -v prints it."), tone="dim")]
         return [prose(_("Full report: {path}").format(path=path), tone="dim")]

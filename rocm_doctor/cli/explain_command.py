@@ -9,6 +9,7 @@ import click
 from rocm_doctor.cli import options, output
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import shell
 
 if TYPE_CHECKING:
@@ -124,7 +125,7 @@ def _show_page(subject: str, as_json: bool) -> bool:
         return True
     if os.path.exists(subject) or "/" in subject:
         return False
-    message = _("{subject} is neither a file nor a finding id.").format(subject=subject[:100])
+    message = _("{subject} is neither a file nor a finding id.").format(subject=hide_secrets(subject)[:100])
     if " " in subject:
         raise InputError(message + " " + _("To explain a message, pipe it to: rocm-doctor explain -"))
     similar = difflib.get_close_matches(subject, pages(), n=1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rocm_doctor.core.secrets.names import HIDDEN, is_secret, looks_random
+from rocm_doctor.core.secrets.names import HIDDEN, certainty, is_secret, looks_random
 from rocm_doctor.core.secrets.places import hide_by_place
 from rocm_doctor.core.secrets.urls import hide_in_urls
 from rocm_doctor.core.text import shell
@@ -26,15 +26,25 @@ _COMMON_NAMES = {"", "root", "rocm", "amd", "python", "torch", "conda", "venv", 
 
 
 @cache
-def _secrets_of_the_environment() -> list[str]:
-    """List the keys in our own variables, which a job inherits and may print with no name beside them."""
-    keys = (value for name, value in os.environ.items() if is_secret(name, value) and looks_random(value))
-    return sorted(keys, key=len, reverse=True)
+def _secrets_of_the_environment() -> list[re.Pattern[str]]:
+    """Match the keys and passwords in our own variables, which a job inherits and may print with no name."""
+    patterns = []
+    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
+        if is_secret(name, value) and looks_random(value):
+            patterns.append(re.escape(value))
+        elif is_secret(name, value) and certainty(name) == "always" and not _could_be_a_word(value):
+            patterns.append(rf"(?<![A-Za-z0-9/]){re.escape(value)}(?![A-Za-z0-9/])")  # A folder may be called so too.
+    return list(map(re.compile, patterns))
+
+
+def _could_be_a_word(value: str) -> bool:
+    """Tell whether a password, such as postgres or 12345678, could stand in a text for another reason."""
+    return len(value) < (14 if value.isalpha() or value.isdigit() else 8)
 
 
 def hide_secrets(text: str) -> str:
     for secret in _secrets_of_the_environment():
-        text = text.replace(secret, HIDDEN)
+        text = secret.sub(HIDDEN, text)
     return hide_by_place(_BY_LOOKS.sub(HIDDEN, hide_in_urls(text)))
 
 

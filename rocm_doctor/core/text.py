@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from rocm_doctor.in_target.cutting import beginning
+
 GIB = 1 << 30
 MIB = 1 << 20
 
@@ -38,7 +40,7 @@ def size(count: float) -> str:
 
 
 def last_line(text: str) -> str:
-    return text.strip().rpartition("\n")[2].strip()[:500]
+    return beginning(text.strip().rpartition("\n")[2].strip(), 500)
 
 
 def shell_commands(variables: Mapping[str, str | None]) -> list[str]:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from rocm_doctor.attempts.containment.sandbox import Containment
 from rocm_doctor.attempts.ending import CRASHED
 from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.runs.forecast import PHASES, Forecast
 from rocm_doctor.core.text import size
 from rocm_doctor.rehearsal.crashes import INCOMPLETE
@@ -17,7 +18,7 @@ _PHASE_NAMES = {"data": N_("data"), "forward": N_("forward"), "backward": N_("ba
 
 
 def _shortened(text: str) -> str:
-    text, half = text.replace("\n", "\\n"), SPAN_CHARACTERS // 2
+    text, half = hide_secrets(text).replace("\n", "\\n"), SPAN_CHARACTERS // 2
     return text if len(text) <= SPAN_CHARACTERS else f"{text[:half]} … {text[-half:]}"
 
 

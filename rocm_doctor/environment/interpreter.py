@@ -9,6 +9,7 @@ import msgspec
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
 from rocm_doctor.core.machine.snapshot import Interpreter
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import last_line
 from rocm_doctor.core.versions import numbers, series
 from rocm_doctor.environment.host import Host
@@ -37,7 +38,7 @@ def _ask(host: Host, path: str, origin: str) -> Interpreter:
         raise InputError(_("{path} did not answer within {seconds} s.").format(path=path, seconds=TIMEOUT_SECONDS))
     answers = [line for line in outcome.stdout.splitlines() if line.startswith('{"executable"')]
     if not answers:
-        reason = last_line(outcome.stderr)[:160] or _("it gave no answer")
+        reason = hide_secrets(last_line(outcome.stderr))[:160] or _("it gave no answer")
         raise InputError(_("{path} is not a working Python 3 interpreter: {reason}").format(path=path, reason=reason))
     facts = json.loads(answers[-1])
     started = facts.get("variables", host.env)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.in_target.channel import INTACT, VARIABLE
 from rocm_doctor.system import process
 
@@ -113,7 +114,7 @@ class Listener:
         except Exception as error:
             if not self._on_loss:
                 raise
-            self._on_loss(f"{type(error).__name__}: {error}"[:300])
+            self._on_loss(hide_secrets(f"{type(error).__name__}: {error}")[:300])
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Iterator
 
 from . import channel
+from .cutting import beginning
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -45,7 +46,7 @@ def main() -> None:
     except Exception as error:
         traceback.print_exc()
         root = root_cause(error)
-        channel.send(failure=channel.Stop("raised", f"{type(root).__name__}: {root}"[:1000]).failure)
+        channel.send(failure=channel.Stop("raised", beginning(f"{type(root).__name__}: {root}", 1000)).failure)
     else:
         channel.leave(0)
     channel.leave(1)

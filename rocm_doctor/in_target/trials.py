@@ -10,6 +10,7 @@ import traceback
 from typing import Any
 
 from . import channel, startup_hook
+from .cutting import beginning
 from .task_entry import importing, root_cause
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
@@ -49,7 +50,7 @@ def described(error: BaseException) -> dict[str, Any]:
     culprit = next((owner for owner in reversed(owners) if owner != "torch"), "torch" if owners else "")
     lines = str(error).strip().splitlines() or [""]
     message = lines[-1] if "Traceback" in str(error) else lines[0]
-    return {"result": "raised", "detail": f"{type(error).__name__}: {message}"[:500], "culprit": culprit}
+    return {"result": "raised", "detail": beginning(f"{type(error).__name__}: {message}", 500), "culprit": culprit}
 
 
 def try_kernel(request: dict[str, Any], seed: int) -> dict[str, Any]:

@@ -55,4 +55,4 @@ def help_request(scan: Scan, explanation: Explanation, diagnosis: "Diagnosis | N
 
 
 def save_help_request(text: str) -> Path:
-    return write_numbered(state_home() / "reports", "error", ".md", text)
+    return write_numbered(state_home() / "reports", "error", ".md", text, private=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.logs.causes import Cause, Explanation
 from rocm_doctor.reports.lines import LAYER_NAMES, MARKS, Line, fix_lines, next_line, paragraph
 
@@ -113,6 +114,7 @@ def _cause_lines(cause: Cause, repeated: bool) -> Iterator[Line]:
 
 
 def _shortened(text: str) -> str:
+    text = hide_secrets(text)  # Before the cut, which could halve a secret.
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + "…"
 
 

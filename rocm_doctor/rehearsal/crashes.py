@@ -11,6 +11,7 @@ from rocm_doctor.attempts.attempt import Attempt
 from rocm_doctor.attempts.ending import Failure
 from rocm_doctor.core.findings import Finding, Location
 from rocm_doctor.core.i18n import N_, _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.runs.job_record import location_of
 from rocm_doctor.core.text import last_line
 from rocm_doctor.environment.tasks import COPY
@@ -71,7 +72,7 @@ class _Crash:
             )
 
     def matching(self, pattern: str | re.Pattern[str]) -> str | None:
-        return next((line[:400] for line in self.errors if re.search(pattern, line)), None)
+        return next((hide_secrets(line)[:400] for line in self.errors if re.search(pattern, line)), None)
 
     @property
     def misses_an_assignment(self) -> bool:
@@ -125,7 +126,7 @@ def crash_finding(run: Attempt, failure: Failure) -> Finding:
     if may_be_our_cut(run):
         message = _("The job died after the rehearsal had cut its training short. That may be the cause, or may not.")
         advice = _("Mend this line, unless it needs a whole epoch or a later step. In that case raise --steps.")
-        return incomplete(message, advice, crash.error[:400], *crash.place, location=crash.location)
+        return incomplete(message, advice, hide_secrets(crash.error)[:400], *crash.place, location=crash.location)
     when = _("The job died after {steps} steps.").format(steps=record.steps)
     when = when if record.steps else _("The job died before its first step.")
     when = when if run.instruments.shortening else _("The job died, also when it was run uncut.")
@@ -148,7 +149,10 @@ def caught_at_the_end(run: Attempt) -> Finding | None:
     message = _("The job ended with an exception that it caught itself, so some of its work may not have been done.")
     place = place_text(own[-1].path, own[-1].line, own[-1].source)
     return incomplete(
-        message, _("Mend that line, or handle the error where it is expected."), crash.last.line.text[:400], place
+        message,
+        _("Mend that line, or handle the error where it is expected."),
+        hide_secrets(crash.last.line.text)[:400],
+        place,
     )
 
 
@@ -159,4 +163,4 @@ def waits_for_the_network(run: Attempt) -> Finding | None:
     lines = [line.text for line in lines_of(run.log)[-LAST_LINES:] if _NO_NETWORK.search(line.text)]
     lines += [stack for stack in run.record.stacks if re.search("rendezvous|urllib3|httpx|httpcore", stack)]
     several_nodes = re.search(r"--(nnodes|num[-_]machines|num[-_]nodes)[= ](?!1\b)", " ".join(run.job.words))
-    return _needs_the_network(*(line[:400] for line in lines[-2:])) if lines or several_nodes else None
+    return _needs_the_network(*(hide_secrets(line)[:400] for line in lines[-2:])) if lines or several_nodes else None

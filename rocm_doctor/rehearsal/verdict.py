@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from rocm_doctor.attempts.attempt import Attempt
 from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.rehearsal.crashes import (
     INCOMPLETE,
     caught_at_the_end,
@@ -71,7 +72,9 @@ def _open_questions(run: Attempt) -> Iterator[Finding]:
         yield caught
     elif missing := _NOT_STARTED.search(run.log):
         message = _("A part of the job could not be started, and the rest went on without it.")
-        yield incomplete(message, _("Install or correct it, or take it out of the job."), missing[0][:400])
+        yield incomplete(
+            message, _("Install or correct it, or take it out of the job."), hide_secrets(missing[0])[:400]
+        )
     elif run.end == "finished" and not any(line.purpose == "after-training" for line in record.all("unreached")):
         message = _("No fault was found, but what follows the training was not reached: saving, merging, later stages.")
         line = record.line("train", "backward")

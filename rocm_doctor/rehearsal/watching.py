@@ -10,6 +10,7 @@ from rocm_doctor.attempts.instruments import WATCHING
 from rocm_doctor.attempts.observing import Observation, observing
 from rocm_doctor.core.findings import SEVERITIES, Finding
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.reports.lines import Line, finding_lines
 from rocm_doctor.rules.engine import RULE_FAILED, findings_of
@@ -93,7 +94,7 @@ class Watch:
         try:
             yield
         except (Exception, KeyboardInterrupt) as error:
-            self._failures[f"{type(error).__name__}: {error}"[:300]] = None
+            self._failures[hide_secrets(f"{type(error).__name__}: {error}")[:300]] = None
 
     def _look(self) -> None:
         with self._noting_failure():

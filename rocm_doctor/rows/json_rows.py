@@ -7,6 +7,7 @@ from typing import Any, TextIO
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.text import MIB
 from rocm_doctor.rows.text_files import LONGEST_ROW, Table, check_decoded, too_long, unreadable
 
@@ -112,7 +113,7 @@ def _wrapping_key(stream: TextIO) -> str | None:
         return None
     if len(keys := [key for key in kinds if "object" in kinds[key]] or list(kinds)) > 1:
         message = _("{file} has several lists: {keys}. Save the rows as one list of objects.")
-        raise InputError(message.format(file=stream.name, keys=", ".join(keys)[:300]))
+        raise InputError(message.format(file=stream.name, keys=hide_secrets(", ".join(keys))[:300]))
     return keys[0]
 
 

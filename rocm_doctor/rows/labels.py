@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 
 MOST_LABELS = 100
 LONGEST_LABEL = 60
@@ -34,7 +35,7 @@ def label_names(written: Counter[str], given: Sequence[str], suggested: Sequence
     """Each spelling's label, in the order in which labels are shown."""
     words = [label for label in written if not re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]+)?", label.strip())]
     if 0 < sum(written[word] for word in words) < written.total() / 10:
-        raise InputError(_("The labels are numbers, except for “{label}”.").format(label=words[0][:80]))
+        raise InputError(_("The labels are numbers, except for “{label}”.").format(label=hide_secrets(words[0])[:80]))
     if not words and all(float(label).is_integer() for label in written):
         return _numbered(written, given, suggested)
     spellings: dict[str, str] = {_plain(name): name for name in given}
@@ -57,7 +58,7 @@ def not_labels(labels: Sequence[str], rows: int) -> InputError:
         "These do not look like labels: {count} different ones in {rows} rows, such as “{label}”. "
         "If they are free-form answers, say --columns prompt=…,completion=…"
     )
-    return InputError(message.format(count=len(labels), rows=rows, label=max(labels, key=len)[:80]))
+    return InputError(message.format(count=len(labels), rows=rows, label=hide_secrets(max(labels, key=len))[:80]))
 
 
 def answers_are_labels(answers: Counter[str]) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 
 USUAL_NAMES = {
     "text": (
@@ -78,7 +79,7 @@ class Layout(NamedTuple):
 
 def layout_of(file: str, names: list[str], naming: Naming, *, prefer_labels: bool) -> Layout:
     keys = set(map(column_key, names))
-    shown = {"file": file, "columns": ", ".join(names)[:300]}
+    shown = {"file": file, "columns": hide_secrets(", ".join(names))[:300]}
     if naming.tags is not None and not keys & {*naming.columns("completion", keys), *naming.columns("messages", keys)}:
         naming = Naming({"text": naming.roles.get("prompt") or naming.roles["messages"], "label": []})  # Pre-training.
     if naming.tags is None and (absent := [n for ns in naming.roles.values() for n in ns if column_key(n) not in keys]):

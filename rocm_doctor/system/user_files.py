@@ -31,13 +31,22 @@ def write_file(path: Path, content: str | bytes, *, overwrite: bool = False, lik
         put(path, data, like)
 
 
-def write_numbered(folder: Path, stem: str, suffix: str, text: str) -> Path:
+def write_numbered(folder: Path, stem: str, suffix: str, text: str, *, private: bool = False) -> Path:
     """Write a text as STEM-1, STEM-2 and so on, or raise OSError. An earlier file may be edited, so it is kept."""
     paths = (folder / f"{stem}-{number}{suffix}" for number in itertools.count(1))
     make_folder(folder)
     path = next(path for path in paths if not os.path.lexists(path) or _holds(path, text.encode()))
+    if private:
+        _restrict(folder, 0o700)  # First, so that nobody can open the file meanwhile.
     put(path, text.encode())
+    if private:
+        _restrict(path, 0o600)
     return path
+
+
+def _restrict(path: Path, mode: int) -> None:
+    with contextlib.suppress(OSError):  # Some file systems have no modes.
+        path.chmod(mode)
 
 
 def require_writable_file(path: Path, *, overwrite: bool) -> None:

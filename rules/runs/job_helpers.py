@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rocm_doctor.core.findings import Finding, Fix, NewSetting, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.rules.base import found
 
@@ -26,7 +27,7 @@ def found_in(
     """With the line of the user's own code that serves one of these purposes, where the job has one."""
     line = record.line(*lines)
     place = _("{file}, line {line}")
-    where = f"{place.format(file=line.file, line=line.number)}: {line.text[:200]}" if line else None
+    where = f"{place.format(file=line.file, line=line.number)}: {hide_secrets(line.text)[:200]}" if line else None
     finding = found(severity, message, (*evidence, where), Fix("manual", advice, settings=(cure,) if cure else ()))
     return replace(finding, location=line and line.location)
 

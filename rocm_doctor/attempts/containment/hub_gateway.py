@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from rocm_doctor.attempts.containment import hub_rules
 from rocm_doctor.core.machine.hub_settings import NO_TELEMETRY
+from rocm_doctor.core.redaction import hide_secrets
 from rocm_doctor.environment.network import MOST_REDIRECTS, Network
 from rocm_doctor.in_target.observer.withholding.hub_routes import (
     SETTINGS_VARIABLE,
@@ -90,7 +91,7 @@ class _Gateway(socketserver.ThreadingTCPServer):
 
     def note(self, method: str, url: str, reason: str) -> str:
         """Record a request that went unmet, without its query or login, and return that description."""
-        description = f"{method} {origin(url)}{urlsplit(url).path[:120]}: {reason}"
+        description = f"{method} {origin(url)}{hide_secrets(urlsplit(url).path)[:120]}: {reason}"
         with self._lock:
             if description not in self.unmet:
                 self.unmet.append(description)

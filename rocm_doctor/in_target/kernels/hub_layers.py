@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..cutting import beginning
 from .bench import Bench, NotHere
 
 ACTIVATIONS = {"gelu_tanh": "gelu_pytorch_tanh"}
@@ -33,7 +34,7 @@ def _loaded(bench: Bench, layer: Any) -> Any:
         )
         return model.to(bench.dtype).train().layer
     except Exception as error:  # Offline, a kernel that was never fetched cannot be told from one that is broken.
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        reason = beginning((str(error).strip().splitlines() or [type(error).__name__])[0], 200)
         raise NotHere(
             f"your scripts get this kernel from the hub unless USE_HUB_KERNELS=0, and it did not load offline: {reason}"
         ) from error

@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 from .. import channel
+from ..cutting import beginning
 from ..wrapping import stand_in
 
 _OURS = os.path.dirname(os.path.dirname(__file__))
@@ -56,7 +57,7 @@ def guarded(observe: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return observe(*args, **kwargs)
         except Exception as error:
-            tell_once("unseen", f"{observe.__name__}: {error!r}"[:300], observe.__name__)
+            tell_once("unseen", beginning(f"{observe.__name__}: {error!r}", 300), observe.__name__)
             return None
         finally:
             own.busy = nested
@@ -134,7 +135,7 @@ def users_frames() -> Iterator[FrameType]:
 
 def _source_line(purpose: str, file: str, number: int, detail: str = "") -> dict[str, Any]:
     text = linecache.getline(file, number).strip()
-    return {"purpose": purpose, "file": file, "number": number, "text": text, "detail": detail[:400]}
+    return {"purpose": purpose, "file": file, "number": number, "text": text, "detail": beginning(detail, 400)}
 
 
 def note_line(purpose: str, *, each: bool = False) -> None:

@@ -51,7 +51,7 @@ class ProjectTool:
         outcome = process.run(command, DOWNLOAD_SECONDS, env=self.variables, cwd=str(folder), cancel=self.cancel)
         if outcome.state != "ok":
             said = outcome.stderr.strip() or outcome.stdout
-            said = " ".join(said[max(said.find("error:"), 0) :].split())[-1500:] or outcome.state
+            said = " ".join(hide_secrets(said[max(said.find("error:"), 0) :]).split())[-1500:] or outcome.state
             shown = shell(os.path.basename(command[0]), *(word for word in words if "/" not in word))
             raise DoctorError(_("`{command}` failed: {reason}").format(command=shown, reason=hide_secrets(said)))
         return outcome

@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...cutting import beginning
 from ..patching import around, tell_once
 
 _CHANGES = {
@@ -69,7 +70,7 @@ def _is_the_doctors_installer(path: str) -> bool:
 
 
 def report(command: str) -> None:
-    tell_once("withheld", re.sub(r"://[^/\s]*@", "://", command)[:100])
+    tell_once("withheld", beginning(re.sub(r"://[^/\s]*@", "://", command), 100))
 
 
 def withholds(words: Sequence[str]) -> bool:
