@@ -9,6 +9,7 @@ import msgspec
 from rocm_doctor.core.files.places import Edits, Place
 from rocm_doctor.core.findings import Finding, Fix, Layer, Severity
 from rocm_doctor.core.i18n import _
+from rocm_doctor.core.redaction import hide_secrets
 
 Findings = Iterable[Finding]
 Judged = ParamSpec("Judged")
@@ -67,7 +68,7 @@ def found_at(place: Place, severity: Severity, message: str, advice: str, *comma
     """In a file, whose line is the evidence. What may never run is no error."""
     at = place.location
     where = _("{file}, cell {cell}, line {line}") if at.cell else _("{file}, line {line}")
-    quoted = place.text.strip()
+    quoted = hide_secrets(place.text.strip())
     evidence = f"{where.format(file=at.file, cell=at.cell, line=at.line)}: {quoted[:200]}{'…' * (len(quoted) > 200)}"
     level = "warning" if severity == "error" and place.context == "branch" else severity
     fix = Fix("manual", advice, commands, edits=edits)

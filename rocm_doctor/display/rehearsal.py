@@ -11,7 +11,7 @@ from rocm_doctor.core.runs.forecast import PHASES, Forecast
 from rocm_doctor.core.text import size
 from rocm_doctor.rehearsal.crashes import INCOMPLETE
 from rocm_doctor.rehearsal.result import RehearsalResult
-from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph
+from rocm_doctor.reports.lines import MARKS, Line, finding_lines, next_line, paragraph, unset_secret_lines
 
 SPAN_CHARACTERS, MOST_SPANS, OUTPUT_LINES, MOST_CHECKPOINTS = 240, 8, 12, 3
 _PHASE_NAMES = {"data": N_("data"), "forward": N_("forward"), "backward": N_("backward"), "optimizer": N_("optimizer")}
@@ -169,4 +169,4 @@ def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
         yield Line()
     yield verdict_line(result)
     if result.next_command:
-        yield next_line(result.next_command)
+        yield from (*unset_secret_lines(result.next_command), next_line(result.next_command))

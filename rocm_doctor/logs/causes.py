@@ -119,7 +119,8 @@ def explain_scan(
         if not any(symptom.line.text.endswith(c.line.text) for symptom in symptoms)
     ]
     gpus = _plain_symptoms("\n".join(gpu.label for gpu in case.training_gpus)) if case else []
-    found = ranked(symptoms, crash, Witnesses(report, gpus, kernel, trials or TrialVerdicts()))[:MOST_CAUSES]
+    witnesses = Witnesses(report, gpus, kernel, trials or TrialVerdicts())
+    found = _with_last_error(ranked(symptoms, crash, witnesses), symptoms, crashes, witnesses)[:MOST_CAUSES]
     causes = [*(_judged(suspect, bool(unexplained)) for suspect in found), *_harmless(symptoms)]
     explanation = Explanation(causes=tuple(_placed(cause, scan) for cause in causes), unexplained=unexplained)
     if not explanation.settled and (found or explanation.unmatched):
@@ -136,6 +137,19 @@ def explain_scan(
         other_errors=tuple(dict.fromkeys(errors)),
         next_command=(case.command(*words) if case else shell("rocm-doctor", *words)) if words else None,
     )
+
+
+def _with_last_error(
+    found: list[Suspect], symptoms: Sequence[Symptom], crashes: Sequence[Crash], witnesses: Witnesses
+) -> list[Suspect]:
+    """Put the cause of the last traceback second, if that of an earlier one leads. The log may hold two attempts."""
+    if not (found and (last := last_crash(crashes))) or last.of_a_launcher:
+        return found
+    earlier = {link.line.number for crash in crashes for link in crash.chain if link.line.number < last.start}
+    own = ranked([symptom for symptom in symptoms if symptom.line.number >= last.start], last, witnesses)
+    if found[0].symptom.line.number not in earlier or not own or own[0].id == found[0].id or own[0].confidence < LIKELY:
+        return found
+    return [found[0], own[0], *(suspect for suspect in found[1:] if suspect.id != own[0].id)]
 
 
 def _last_resort(

@@ -62,7 +62,7 @@ def _worth_a_paragraph(explanation: Explanation) -> list[Cause]:
     return [
         cause
         for place, cause in enumerate(explanation.faults)
-        if place < count or cause.certainty == "certain" or cause.finding
+        if place < count or cause.certainty != "possible" or cause.finding
     ]
 
 

@@ -1,5 +1,6 @@
 """Plain reports are lists of toned lines, which the CLI and the TUI both draw."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -115,6 +116,12 @@ def secret_lines(variables: Sequence[str]) -> Iterator[Line]:
     """Say to set the variables that a command names in place of secrets."""
     note = _("First set {name} to the value that you gave. It holds a secret, so it is not shown.")
     return (line for name in variables for line in paragraph(note.format(name=name)))
+
+
+def unset_secret_lines(command: str) -> Iterator[Line]:
+    """Say to set those variables of a command that stand for secrets, and that the shell does not have."""
+    names = dict.fromkeys(re.findall(r'"\$\{(\w+):\?\}"', command))
+    return secret_lines([name for name in names if name not in os.environ])
 
 
 def next_line(command: str) -> Line:

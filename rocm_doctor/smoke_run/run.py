@@ -15,7 +15,7 @@ from rocm_doctor.core.models.recipe import NOT_GEMMA, TINY
 from rocm_doctor.core.runs.smoke_record import Record
 from rocm_doctor.environment.tasks import TaskRunner
 from rocm_doctor.machine.diagnosis import Diagnosis
-from rocm_doctor.machine.outputs.next_steps import command_for
+from rocm_doctor.machine.outputs.next_steps import command_for, own_job_command
 from rocm_doctor.rows.splitting import Split
 from rocm_doctor.rules.machine.resource_rules import MARGIN
 from rocm_doctor.smoke_run import real_shapes, training
@@ -126,7 +126,7 @@ def _obstacle(run: PlannedRun, plan: SmokePlan, case: Case, may_download: MayDow
 
 def _stopped_short(result: SmokeResult, reason: str, command: str | None) -> SmokeResult:
     not_proven = (*result.not_proven, _("A pretrained model. {reason}").format(reason=reason))
-    return replace(result, not_proven=not_proven, next_command=command)
+    return replace(result, not_proven=not_proven, next_command=command or result.next_command)
 
 
 def train_at_real_shapes(
@@ -180,7 +180,9 @@ def finish(record: Record, options: SmokeOptions | None, case: Case) -> SmokeRes
 
 def _next_command(result: SmokeResult, record: Record, options: SmokeOptions | None, case: Case) -> str | None:
     """Choose the command to suggest next. A saved run that was evaluated again has no `options`."""
-    if result.passed or (result.outcome == "undecided" and not options):
+    if result.passed:
+        return own_job_command(case)
+    if result.outcome == "undecided" and not options:
         return None
     if options and result.outcome == "undecided":
         if any(finding.id == "smoke-too-short" for finding in result.findings):

@@ -14,7 +14,7 @@ from rocm_doctor.core.models.recipe import FOUR_BIT, HUB_ID
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.diagnosis import Diagnosis, Request, diagnose
-from rocm_doctor.machine.outputs.next_steps import OWN_JOB, NextStep, next_step
+from rocm_doctor.machine.outputs.next_steps import OWN_JOB, NextStep, next_step, own_job_command
 from rocm_doctor.reports.lines import Remark
 from rocm_doctor.rules.machine.project_rules import PROJECT_FIX
 from rocm_doctor.smoke_run.plan import SmokeOptions, check_inputs
@@ -88,7 +88,9 @@ def heal(
     if smoke and left:
         dialogue.report(ErrorsLeft(left))
     go_ahead = repair.go_ahead or (kernels.go_ahead if kernels else None)
-    step = NextStep(go_ahead) if go_ahead and dialogue.command else _step_after(diagnosis, errors, files, smoke)
+    step = _step_after(diagnosis, errors, files, smoke)
+    if go_ahead and dialogue.command:  # Without a GPU, only a run that accepts the CPU can pass.
+        step = NextStep(go_ahead + " --device cpu" * ("no-amd-gpu" in left and options.device == "auto"))
     if errors:
         dialogue.report(step)
     changes = [done.transaction for done in (kernels, repair, repeated) if done and done.transaction]
@@ -113,11 +115,11 @@ def _step_after(
     diagnosis: Diagnosis, errors: Sequence[Finding], files: Sequence[Path], smoke: SmokeResult | None
 ) -> NextStep:
     """Choose what follows: the errors first, then what the smoke run asks for, then the user's own job."""
-    if not errors and smoke and smoke.next_command:
+    if not errors and smoke and smoke.next_command and not smoke.next_command.endswith(OWN_JOB):
         return NextStep(smoke.next_command)
     if errors or any(file.suffix in (".py", ".ipynb", ".sh", ".md") for file in files):
         return next_step(diagnosis.case, errors, list(map(str, files)), after="heal")
-    return NextStep(f"{diagnosis.case.bare_command('rehearse')} {OWN_JOB}")
+    return NextStep(own_job_command(diagnosis.case))
 
 
 def _refused(request: Request, repeated: Repeated, dialogue: Dialogue) -> HealResult:

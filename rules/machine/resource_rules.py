@@ -153,8 +153,8 @@ def gpu_oom(case: Case) -> Findings:
     LoRA still holds all the weights: 9.5 GiB for Gemma 4 E2B and 14.9 GiB for E4B, before activations. A long
     sequence or a large batch adds more.
 
-    Repair: Keep the per-layer embeddings and the towers in RAM, as `smoke` does, which leaves 4.3 and 8.7 GiB.
-    Or use a batch of one with gradient accumulation and checkpointing, a smaller model, or 4-bit.
+    Repair: Keep the per-layer embeddings and the towers in RAM, as `smoke` does, which leaves 4.3 GiB of Gemma 4 E2B
+    and 8.7 GiB of E4B. Or use a batch of one with gradient accumulation and checkpointing, a smaller model, or 4-bit.
 
     Source: rules/data/models.toml
     """

@@ -19,10 +19,14 @@ from rocm_doctor.cli.progress_bar import StatusLine
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.findings import Finding, Fix, Require, Skipped
 from rocm_doctor.core.i18n import set_language
+from rocm_doctor.core.runs.row_account import ClassRows, RowAccount
 from rocm_doctor.core.versions import PackageChange
+from rocm_doctor.display.brief.explanation import brief_explanation_lines
 from rocm_doctor.display.brief.layout import clipped, prose
 from rocm_doctor.display.brief.results import summary_of
 from rocm_doctor.kernel_trials.result import KernelResult, TriedKernel
+from rocm_doctor.logs.causes import explain_scan
+from rocm_doctor.logs.scanner import scan_text
 from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.repair.apply import AppliedFix
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
@@ -233,3 +237,21 @@ def test_heal_saves_in_its_report_what_verbose_prints(tmp_path):
     assert brief.startswith("FAILED") and "torch-missing" in brief and "Diagnose ──" not in brief
     report = Path(re.search(r"Full report:\s+(\S+)", brief)[1]).expanduser().read_text()
     assert all(squeezed(line) in squeezed(report) for line in verbose.splitlines())
+
+
+def test_a_crowded_summary_still_tells_of_cut_rows(screen, smoke):
+    rows = RowAccount(form="pairs", notes=[WORDS["en"]] * 30, classes=[ClassRows(label="", cut=5)])
+    assert "length limit: 5" in screen(smoke(data="rows.jsonl", rows=rows, findings=findings("warning", 30)))
+
+
+def test_a_next_step_says_which_secret_to_set(screen, smoke, monkeypatch):
+    monkeypatch.setenv("HELD", "1")
+    text = screen(smoke(next_command='rocm-doctor run -- job --db "${ITS_DB:?}" "${HELD:?}"'))
+    assert "First set ITS_DB" in text and "First set HELD" not in text
+
+
+def test_the_last_error_of_two_attempts_is_explained_too():
+    errors = ("RuntimeError: operator torchvision::nms does not exist", "torch.OutOfMemoryError: HIP out of memory.")
+    explanation = explain_scan(scan_text("\nagain\n".join(map(raised, errors))))
+    headings = [line.text.split()[1] for line in brief_explanation_lines(explanation) if line.tone == "error"]
+    assert headings == ["torchvision-mismatch", "gpu-oom"]

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from rocm_doctor.core.redaction import command_without_secrets, hide_secrets
+from rocm_doctor.core.redaction import _secrets_of_the_environment, command_without_secrets, hide_secrets
+from rocm_doctor.core.text import last_line
 from rocm_doctor.reports.documents import to_json
 from tests.support.command import doctor
 
@@ -164,3 +165,18 @@ def test_no_report_on_a_log_holds_a_secret(tmp_path):
         ran = doctor("explain", log, "--log-only", *form, env={"A_TOKEN": "7f3k9q2m5x8z"})
         assert "refused https://example.org/a?k=****" in ran.stdout
         assert "swordfish" not in ran.stdout and "7f3k9q2m5x8z" not in ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("value", "hidden"), [("Summer2026!", True), ("correcthorsebattery", True), ("postgres", False), ("1234", False)]
+)
+def test_a_password_of_the_environment_is_hidden_unless_it_could_be_a_word(monkeypatch, request, value, hidden):
+    monkeypatch.setenv("DB_PASSWORD", value)
+    _secrets_of_the_environment.cache_clear()
+    request.addfinalizer(_secrets_of_the_environment.cache_clear)
+    assert hide_secrets(f"using {value} in /srv/{value}/x") == f"using {'****' if hidden else value} in /srv/{value}/x"
+
+
+@pytest.mark.parametrize("padding", range(460, 500, 8))
+def test_a_cut_leaves_no_half_of_a_secret(padding):
+    assert "Fake" not in hide_secrets(last_line("x" * padding + " hf_FakeFakeAbCdEfGh1234567890IjKlMnOpQr"))

@@ -105,3 +105,8 @@ def test_a_snapshot_replaces_only_a_snapshot_unasked(file):
 def test_a_numbered_file_never_replaces_an_earlier_one(tmp_path):
     names = [write_numbered(tmp_path / "reports", "error", ".md", text).name for text in "aba"]
     assert names == ["error-1.md", "error-2.md", "error-1.md"]
+
+
+def test_a_private_file_is_for_its_owner_alone(tmp_path):
+    report = write_numbered(tmp_path / "reports", "error", ".md", "text", private=True)
+    assert not (report.stat().st_mode | report.parent.stat().st_mode) & 0o077

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rocm_doctor.core.redaction import redact
 from rocm_doctor.machine.outputs.next_steps import NextStep
 from rocm_doctor.reports.commands import spelt
-from rocm_doctor.reports.lines import Line, Tone, cells, next_line, paragraph, wrapped
+from rocm_doctor.reports.lines import Line, Tone, cells, next_line, paragraph, unset_secret_lines, wrapped
 
 COLUMNS = 80
 ROWS = 23  # A screen of 24 also holds the next prompt.
@@ -78,7 +78,7 @@ def height(lines: Iterable[Line]) -> int:
 def summary_lines(summary: Summary, rows: int = ROWS) -> list[Line]:
     """Lay a summary out in at most `rows`, unless what must be shown needs more."""
     ending = [prose(summary.advice)] if summary.advice else []
-    ending += [next_line(summary.step.command)] if summary.step else []
+    ending += [*unset_secret_lines(summary.step.command), next_line(summary.step.command)] if summary.step else []
     heights = [[height(form) for form in each.forms] for each in summary.parts]
     chosen = [0] * len(heights)
     spare = rows - height([summary.verdict, *ending]) - sum(each[0] for each in heights)
@@ -92,4 +92,5 @@ def summary_lines(summary: Summary, rows: int = ROWS) -> list[Line]:
         spare -= heights[at][chosen[at]] - now
     body = [line for each, form in zip(summary.parts, chosen, strict=True) for line in each.forms[form]]
     body = [line for line in body if not (summary.step and line.text.strip() == summary.step.command)]
+    body = [line for line in body if line not in ending]
     return [summary.verdict, *body, *[Line()] * bool(spare > 0 and ending), *ending]

@@ -59,7 +59,9 @@ def _rows_part(result: SmokeResult) -> Part:
         return always(())
     lines = [prose(sentence, "  ") for sentence in account_sentences(result.rows, 3)]
     title, left_out = _("Your rows"), lines[: len(result.rows.left_out)]
-    return part(Weight.DETAIL, titled(title, lines), titled(title, [*map(clipped, left_out)]), ())
+    count = sum(rows.cut for rows in result.rows.classes)
+    cut = [prose(_("Rows cut to fit the length limit: {count}.").format(count=count), "  ")] if count else []
+    return part(Weight.DETAIL, titled(title, lines), titled(title, [*cut, *map(clipped, left_out)]), titled(title, cut))
 
 
 def _files_part(result: SmokeResult) -> Part:

@@ -25,6 +25,10 @@ class NextStep(NamedTuple):
     by_hand: bool = False
 
 
+def own_job_command(case: Case) -> str:
+    return f"{case.bare_command('rehearse')} {OWN_JOB}"
+
+
 def next_step(
     case: Case,
     problems: Sequence[Finding],

@@ -87,7 +87,7 @@ def figures(result: SmokeResult) -> Iterator[str]:
         yield _("Weights kept in RAM: {size}").format(size=size(saved.weights_in_ram_bytes))
     if saved and saved.positions_left_out:
         share = saved.positions_left_out / saved.positions
-        yield _("Positions that the last layers left out: {share:.0%}").format(share=share)
+        yield _("Work saved in the last layers, with the same result: {share:.0%}").format(share=share)
     peaks = {"VRAM": result.peak_vram_bytes, "RAM": result.peak_ram_bytes}
     if memory := ", ".join(f"{size(count)} {name}" for name, count in peaks.items() if count):
         yield _("Peak memory: {memory}").format(memory=memory)
@@ -132,8 +132,6 @@ def verdict_lines(result: SmokeResult) -> Iterator[Line]:
             yield from paragraph(f"- {text}", "  ")
     if result.next_command:
         yield from (Line(), next_line(result.next_command))
-    elif result.passed:
-        yield from (Line(), *paragraph(_("Next: try your own job, with `rocm-doctor rehearse -- python train.py`.")))
 
 
 def result_lines(result: SmokeResult) -> Iterator[Line]:
