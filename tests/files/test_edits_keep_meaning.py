@@ -217,3 +217,9 @@ def test_a_constant_that_another_module_imports_keeps_its_value(tmp_path, other,
     (tmp_path / "infer.py").write_text(other)
     script = "FAST = {}\nTrainingArguments(tf32={})\n"
     assert after(tmp_path, "train.py", script.format(True, "FAST")) == script.format(*values)
+
+
+def test_a_model_that_is_loaded_partly_in_ram_is_judged_so(tmp_path):
+    script = 'model = savings.load_partly_in_ram(AutoModelForCausalLM, "google/gemma-4-E4B-it", "cuda")\n'
+    (use,) = read_job([written(tmp_path, **{"train.py": script})], CASE.tables).uses
+    assert (use.model, use.partly_in_ram) == ("google/gemma-4-E4B-it", True)

@@ -26,12 +26,14 @@ class ModelLoads:
 
     def see(self, call: ast.Call, name: str, entries: list[Entry]) -> None:
         values, callee = self._values, name.rpartition(".")[2]
-        given = call.args[0] if call.args else next((k.value for k in call.keywords if k.arg in MODEL_KEYS), None)
+        is_ours = callee == "load_partly_in_ram"  # It takes the model's class first.
+        named = (keyword.value for keyword in call.keywords if keyword.arg in MODEL_KEYS)
+        given = next(iter([*call.args[is_ours:], *named]), None)
         if isinstance(call.func, ast.Attribute) and callee in _OWN_METHODS:
             given = call.func.value
         model = values.of(given) if given else PythonValue()
         load, is_trainer = model.load, callee.endswith("Trainer")
-        if given and (_LOADS.fullmatch(name) or (is_trainer and isinstance(model.value, str))):
+        if given and (is_ours or _LOADS.fullmatch(name) or (is_trainer and isinstance(model.value, str))):
             last = call.keywords[-1] if call.keywords else given
             tail = None if is_trainer else values.excerpt.spot(values.end(last), values.end(last), "python")
             joint = values.place(last, given, model).joint
@@ -69,7 +71,7 @@ class ModelLoads:
                 use.bits = None if quantized and (use.bits or 0) > 8 else use.bits
                 use.spread |= text_of(given.get("device_map", "")) in ("auto", "balanced", "sequential", "cpu", "meta")
                 use.checkpointing = True if "gradient_checkpointing_enable" in code else use.checkpointing
-                use.partly_in_ram = "keep_in_ram(" in code
+                use.partly_in_ram = "keep_in_ram(" in code or "load_partly_in_ram(" in code
                 use.needs_floats = call in self._cast or (len(self._loads) == 1 and ".merge_and_unload(" in code)
                 found.append(use)
         return found
