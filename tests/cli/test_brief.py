@@ -35,6 +35,7 @@ from rocm_doctor.reports.lines import cells
 from rocm_doctor.smoke_run.outputs.saved_run import load_record
 from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.smoke_run.result import result_of
+from rocm_doctor.smoke_run.run import _next_command
 from rocm_doctor.workflows import events
 from rocm_doctor.workflows.dialogue import Progress
 from rocm_doctor.workflows.fix import FixResult
@@ -255,3 +256,11 @@ def test_the_last_error_of_two_attempts_is_explained_too():
     explanation = explain_scan(scan_text("\nagain\n".join(map(raised, errors))))
     headings = [line.text.split()[1] for line in brief_explanation_lines(explanation) if line.tone == "error"]
     assert headings == ["torchvision-mismatch", "gpu-oom"]
+
+
+def test_the_step_after_a_passing_smoke_run_names_the_examined_python(smoke, tmp_path):
+    case = diagnosis_of(machine(python={"executable": "/env/bin/python", "origin": "--python"})).case
+    record = load_record(tmp_path)
+    assert (
+        _next_command(smoke(), record, None, case) == "rocm-doctor rehearse --python /env/bin/python -- python train.py"
+    )
