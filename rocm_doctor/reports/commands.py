@@ -29,7 +29,8 @@ def spelt(line: Line, *, for_a_cell: bool = False) -> str:
         parts = _AFTER_ITS_LEAD.fullmatch(printable(redact_command(line.text)))
         assert parts
         lead, command = ("", parts[0]) if _DOCTOR.match(parts[0]) else parts.groups()
-        return lead + _command(command, cell).replace("\n", "\n" + " " * len(lead))
+        margin = "" if "\n" in command else " " * len(lead)  # Inside a quoted word, it would change the command.
+        return lead + _command(command, cell).replace("\n", "\n" + margin)
     text = printable(redact(line.text))
     if line.tone == "dim" and not line.wraps and text.startswith("    "):  # Evidence is quoted as it was found.
         return text

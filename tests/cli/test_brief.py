@@ -31,7 +31,7 @@ from rocm_doctor.rehearsal.result import RehearsalResult
 from rocm_doctor.repair.apply import AppliedFix
 from rocm_doctor.repair.plan import FailedFix, Plan, PlannedFix
 from rocm_doctor.reports.commands import spelt
-from rocm_doctor.reports.lines import cells
+from rocm_doctor.reports.lines import Line, cells
 from rocm_doctor.smoke_run.outputs.saved_run import load_record
 from rocm_doctor.smoke_run.progress import SmokeProgress
 from rocm_doctor.smoke_run.result import result_of
@@ -264,3 +264,8 @@ def test_the_step_after_a_passing_smoke_run_names_the_examined_python(smoke, tmp
     assert (
         _next_command(smoke(), record, None, case) == "rocm-doctor rehearse --python /env/bin/python -- python train.py"
     )
+
+
+def test_a_command_of_several_lines_is_printed_as_it_must_be_pasted():
+    command = "rocm-doctor run -- python -c 'a = 1\nprint(a)'"
+    assert spelt(Line(f"    {command}", "command")) == f"    {command}"
