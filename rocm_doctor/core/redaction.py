@@ -76,25 +76,43 @@ def redact_command(text: str) -> str:
     return hide_secrets(text)
 
 
+def _variable_for(value: str, label: str, unset: dict[str, str]) -> str:
+    """Spell the variable that holds a value. If none does, add one to `unset`."""
+    holders = [name for name, known in sorted((os.environ | unset).items()) if known == value and name.isidentifier()]
+    if not holders:
+        name = re.sub(r"\W", "_", label.strip("-")).upper() or ("URL" if "://" in value else "SECRET")
+        while name in unset or name in os.environ:
+            name += "_"
+        unset[name], holders = value, [name]
+    return f"${{{holders[0]}:?}}"
+
+
+def _with_variables_inside(word: str, unset: dict[str, str]) -> str:
+    """Quote a word that holds more than its secrets, such as a line for a shell, and replace only those."""
+    kept = hide_secrets(word).split(HIDDEN)
+    if not (secrets := re.fullmatch("(.+?)".join(map(re.escape, kept)), word, re.DOTALL)):
+        return f'"{_variable_for(word, "", unset)}"'
+    labels = (re.search(r"([A-Za-z_][\w.-]*)['\"]?[=: ]+['\"]?$", text) for text in kept)
+    pairs = zip(secrets.groups(), labels, strict=False)
+    variables = [_variable_for(secret, label[1] if label else "", unset) for secret, label in pairs]
+    escaped = (re.sub(r'[\\"$`]', r"\\\g<0>", text).replace("!", "\"'!'\"") for text in kept)
+    return '"' + "".join(text + variable for text, variable in zip(escaped, [*variables, ""], strict=True)) + '"'
+
+
 def command_without_secrets(words: Sequence[str]) -> tuple[str, list[str]]:
-    """Spell a command with a variable for each word that holds a secret. Also list those that are not set yet."""
+    """Spell a command with a variable for each secret, or URL with one. Also list those that are not set yet."""
     shown, unset = [], dict[str, str]()
     for before, word in zip(["", *words], words, strict=False):
         named = re.match(r"(--[\w.-]+|[A-Za-z_][\w.]*)=", word)
         lead, label = (named[0], named[1]) if named else ("", before if before.startswith("--") else "")
-        value = word.removeprefix(lead)
-        if hide_secrets(word) == word and not _is_secret_argument(before, word):
-            shown.append(shell(word))
-            continue
-        holders = [
-            name for name, known in sorted((os.environ | unset).items()) if known == value and name.isidentifier()
-        ]
-        if not holders:
-            name = re.sub(r"\W", "_", label.strip("-")).upper() or ("URL" if "://" in value else "SECRET")
-            while name in unset or name in os.environ:
-                name += "_"
-            unset[name], holders = value, [name]
-        shown.append(f'{lead}"${{{holders[0]}:?}}"')
+        value, hidden = word.removeprefix(lead), hide_secrets(word)
+        is_shell_line = re.fullmatch(r"-[a-z]*c|--command|--wrap", before)  # There a space ends the value.
+        is_named_secret = not is_shell_line and _is_secret_entry(label, value)
+        is_whole = is_named_secret or hidden == lead + HIDDEN or re.fullmatch(r"[\w+]+://\S+", value)
+        if _is_secret_argument(before, word) or (is_whole and hidden != word):
+            shown.append(f'{lead}"{_variable_for(value, label, unset)}"')
+        else:
+            shown.append(shell(word) if hidden == word else _with_variables_inside(word, unset))
     return " ".join(shown), list(unset)
 
 

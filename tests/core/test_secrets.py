@@ -180,3 +180,14 @@ def test_a_password_of_the_environment_is_hidden_unless_it_could_be_a_word(monke
 @pytest.mark.parametrize("padding", range(460, 500, 8))
 def test_a_cut_leaves_no_half_of_a_secret(padding):
     assert "Fake" not in hide_secrets(last_line("x" * padding + " hf_FakeFakeAbCdEfGh1234567890IjKlMnOpQr"))
+
+
+def test_only_the_secrets_of_a_shell_line_become_variables(monkeypatch):
+    values = {"HF_TOKEN": "hf_" + "AbCd1234" * 4, "HUB_TOKEN": "abcdef12345"}
+    for name in values:
+        monkeypatch.delenv(name, raising=False)
+    line = 'HF_TOKEN={HF_TOKEN} python a.py --hub_token {HUB_TOKEN} "$1" `b` \\ hi! > log'.format(**values)
+    command, unset = command_without_secrets(["-c", line])
+    assert unset == list(values) and not any(value in command for value in values.values())
+    assert hide_secrets(command) == command
+    assert subprocess.check_output(["/bin/sh", "-c", f"printf %s {command}"], env=values, text=True) == "-c" + line
