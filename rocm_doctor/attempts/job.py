@@ -21,12 +21,16 @@ def words_of(line: str) -> list[str]:
     try:
         words = shlex.split(line)
     except ValueError as error:
-        raise InputError(f"{line}: {error}") from error
+        raise InputError(_("A quote is not closed, or a backslash ends the line: {line}").format(line=line)) from error
     return ["bash", "-o", "pipefail", "-c", line] if re.search(r"[|&;<>$`*~]|^\s*\w+=", line) else words
 
 
 def _is_script(program: str) -> bool:
     return program.endswith(".py") and os.path.isfile(program) and not shutil.which(program)
+
+
+def _with_python(python: str, script: str, *arguments: str) -> list[str]:
+    return [python, f"./{script}" if script.startswith("-") else script, *arguments]
 
 
 def check_startable(words: Sequence[str], python: str | None) -> None:
@@ -37,6 +41,10 @@ def check_startable(words: Sequence[str], python: str | None) -> None:
     if program.lower().endswith(".ipynb") or _is_script(program):
         return
     if not shutil.which(program, path=search_path(python)):
+        if os.path.isdir(program):
+            raise InputError(_("{path} is a folder. Name the script in it.").format(path=program))
+        if program.endswith((".py", ".sh")) and not os.path.exists(program):
+            raise InputError(_("There is no file called {path}.").format(path=program))
         raise InputError(_("There is no program called {program}.").format(program=program))
     if os.path.basename(program).startswith("python") and rest and re.fullmatch("-[a-zA-Z]*[IES][a-zA-Z]*", rest[0]):
         raise InputError(_("Python cannot be observed under {flag}. Leave that out.").format(flag=rest[0]))
@@ -46,7 +54,7 @@ def job_command(words: Sequence[str], python: str | None, scratch: Path, edits: 
     if words[0].lower().endswith(".ipynb"):
         edited = {os.path.realpath(path): content for path, content in edits.items()}.get(os.path.realpath(words[0]))
         return _notebook_command(words[0], edited, _interpreter(python), scratch)
-    return [_interpreter(python), *words] if _is_script(words[0]) else list(words)
+    return _with_python(_interpreter(python), *words) if _is_script(words[0]) else list(words)
 
 
 def as_typed(words: Sequence[str], given: str | None, trained: str | None = None) -> tuple[str, ...]:
@@ -55,7 +63,7 @@ def as_typed(words: Sequence[str], given: str | None, trained: str | None = None
     if program.lower().endswith(".ipynb"):
         return ()
     if program.endswith(".py") and not shutil.which(program):
-        return (trained or (_interpreter(given) if given else "python"), *words)
+        return tuple(_with_python(trained or (_interpreter(given) if given else "python"), *words))
     chosen = shutil.which(program, path=search_path(given))
     return (program if chosen in (None, shutil.which(program)) else str(chosen), *rest)
 

@@ -58,6 +58,15 @@ def edit_lines(edits: Sequence[KeptEdit]) -> Iterator[Line]:
         )
 
 
+def _is_as_rehearsed(result: JobHealResult) -> bool:
+    return result.status != "overtaken" and not (result.status == "refused" and result.edits)
+
+
+def _lacks_only_a_gpu(result: JobHealResult) -> bool:
+    errors = {error.id for error in of_severity("error", result.left)}
+    return errors == {"no-amd-gpu"} and bool((last := result.rehearsal) and last.passed and last.device == "cpu")
+
+
 def _verdict(result: JobHealResult) -> Line:
     if result.passed:
         is_sound = not (result.edits or result.repaired)
@@ -73,6 +82,8 @@ def _verdict(result: JobHealResult) -> Line:
         )
     elif result.outcome == "not-proven":
         text = _("NOT PROVEN: the job could not be judged.")
+    elif _lacks_only_a_gpu(result):
+        text = _("FAILED: there is no AMD GPU. On the CPU, the job now rehearses to its end.")
     else:
         ids = counted([error.id for error in of_severity("error", result.left)])
         text = _("FAILED: an error is left: {ids}").format(ids=ids)
@@ -132,7 +143,7 @@ def _left(result: JobHealResult) -> Iterator[Part]:
 
 
 def _proof(result: JobHealResult) -> Iterator[Part]:
-    if (last := result.rehearsal) and last.passed:
+    if (last := result.rehearsal) and last.passed and _is_as_rehearsed(result):
         seen = _("Rehearsals: {count}. The last made {steps} steps of {model} on {device}, with no error.")
         text = seen.format(count=result.attempts, steps=last.steps, model=last.model, device=last.device)
         yield part(Weight.NEWS, [prose(text)])

@@ -1,6 +1,7 @@
 """Make the edits that findings carry, in memory, until the files have none left."""
 
 import difflib
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -141,6 +142,11 @@ def _applied(text: str, edits: list[Edit]) -> str:
     return "".join([*parts, text[copied:]])
 
 
+def _lines(text: str) -> list[str]:
+    """Split as an editor does: `splitlines` also breaks at a form feed."""
+    return [line.removesuffix("\n") for line in io.StringIO(text, newline=None)]
+
+
 def diff_of(before: dict[str, SavedText], after: dict[str, SavedText], context: int = 2) -> Iterator[str]:
     """A notebook's is that of its cells."""
     for name, saved in after.items():
@@ -149,6 +155,4 @@ def diff_of(before: dict[str, SavedText], after: dict[str, SavedText], context: 
             cells = enumerate(zip(*(cells_of(text, name) for text in pairs[name]), strict=True), 1)
             pairs = {f"{name}, cell {number}": (old.text, new.text) for number, (old, new) in cells}
         for title, (old_text, new_text) in pairs.items():
-            yield from difflib.unified_diff(
-                old_text.splitlines(), new_text.splitlines(), title, title, n=context, lineterm=""
-            )
+            yield from difflib.unified_diff(_lines(old_text), _lines(new_text), title, title, n=context, lineterm="")

@@ -74,6 +74,15 @@ def refusal(command: str, box: Containment, go_ahead: str) -> RehearsalResult:
     )
 
 
+def unless_changed(result: RehearsalResult, changed: Sequence[str]) -> RehearsalResult:
+    """Withdraw the proof if files of the job are no longer those that were rehearsed."""
+    if not changed:
+        return result
+    message = _("{names} changed during the rehearsal, so this result is of the earlier text.")
+    findings = (incomplete(message.format(names=", ".join(changed)), _("Rehearse it again.")), *result.findings)
+    return msgspec.structs.replace(result, verdict="fail", outcome=outcome_of(findings), findings=findings)
+
+
 def _losses(record: JobRecord) -> tuple[float, ...]:
     by_rank = record.stages[-1].events["batch"]
     losses = tuple(batch.loss for batch in by_rank[min(by_rank)]) if by_rank else ()

@@ -49,6 +49,10 @@ def _left(healing: Healing, rehearsal: RehearsalResult | None, of_the_machine: S
         if fault.id in UNREHEARSED or fault.severity == "warning" or not (rehearsal and rehearsal.steps)
     ]
     seen = [finding for finding in rehearsal.findings if finding.severity != "info"] if rehearsal else []
+    of_the_machine = [  # The command for a machine without a GPU lacks the job. The next step has it.
+        replace(fault, fix=replace(fault.fix, commands=())) if fault.id == "no-amd-gpu" and fault.fix else fault
+        for fault in of_the_machine
+    ]
     causes = {fault.id: fault for fault in of_the_machine}  # Their fixes know what this job needs.
     seen = [causes.get(finding.id, finding) for finding in seen]
     unseen = [fault for fault in (*of_the_machine, *read) if all(fault.id != finding.id for finding in seen)]
@@ -87,6 +91,9 @@ def _heal(original: Draft, setting: JobEnvironment, rehearsals: Rehearsals) -> t
     outcome = outcome_of(left)
     if outcome == "passed" and status in ("refused", "overtaken"):
         outcome = "failed" if status == "refused" else "not-proven"
+    if status == "overtaken":  # No edit was written, so what they cure is still there.
+        left = (*(fault for edit in healing.kept for fault in edit.faults), *left)
+        left = tuple(sorted(left, key=lambda fault: fault.severity != "error"))
     result = JobHealResult(
         verdict="pass" if outcome == "passed" else "fail",
         outcome=outcome,

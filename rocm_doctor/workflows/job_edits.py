@@ -44,10 +44,12 @@ class JobFiles:
             if path not in self.found:
                 self.found[path] = _content(path)
 
+    def changed(self) -> list[str]:
+        return [short_path(path) for path, content in self.found.items() if _content(path) != content]
+
     def require_unchanged(self) -> None:
-        for path, content in self.found.items():
-            if _content(path) != content:
-                raise Overtaken(str(file_changed(short_path(path))))
+        if changed := self.changed():
+            raise Overtaken(str(file_changed(changed[0])))
 
     def as_found(self, draft: Draft) -> Draft:
         """Give a draft the files that were found, whatever has been written to them since."""

@@ -1,5 +1,6 @@
 """`rehearse`: run the user's own job, cut short and contained, then judge it and forecast the whole run."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -21,15 +22,19 @@ from rocm_doctor.core.redaction import command_without_secrets
 from rocm_doctor.core.runs.forecast import forecast
 from rocm_doctor.core.runs.job_record import JobRecord
 from rocm_doctor.core.text import shell
+from rocm_doctor.files.reader import read_job
+from rocm_doctor.files.setting_edits import start_of
 from rocm_doctor.kernel_trials.plan import KernelOptions
 from rocm_doctor.kernel_trials.result import KernelResult
 from rocm_doctor.machine.diagnosis import Request, examine
 from rocm_doctor.rehearsal.crashes import may_be_our_cut
 from rocm_doctor.rehearsal.omissions import omissions
-from rocm_doctor.rehearsal.result import RehearsalResult, refusal, result_of
+from rocm_doctor.rehearsal.result import RehearsalResult, refusal, result_of, unless_changed
 from rocm_doctor.rehearsal.shape_trials import shape_plan
 from rocm_doctor.rehearsal.verdict import Judged, judged, outcome_of
+from rocm_doctor.tables.matrix import load_tables
 from rocm_doctor.workflows.dialogue import Dialogue, Question
+from rocm_doctor.workflows.job_edits import JobFiles
 from rocm_doctor.workflows.kernels import JobTrials, try_and_cure
 
 SHORT_RUN_SECONDS, TRIVIAL_RUN_SECONDS = 90, 5
@@ -123,6 +128,15 @@ def consents(box: Containment, uncontained: bool, dialogue: Dialogue, question: 
     return dialogue.agrees(Question("consent", question, [box]))
 
 
+def _files_of(job: Job) -> JobFiles:
+    """Remember the files that the command names or that reading finds, as they are now."""
+    files, (start, saved) = JobFiles(None), start_of(job.words, job.folder, {})
+    files.remember(os.path.join(job.folder, word) for word in job.words if word.endswith((".py", ".sh")))
+    with contextlib.suppress(DoctorError):  # What cannot be read may still run.
+        files.remember(read_job([start], load_tables(None), saved).files)
+    return files
+
+
 def rehearse(
     words: Sequence[str], options: RehearsalOptions, dialogue: Dialogue, folder: str | None = None
 ) -> RehearsalResult:
@@ -133,10 +147,11 @@ def rehearse(
         result = refusal(shell(*words), box, options.command(words, "--uncontained"))
     else:
         options = replace(options, uncontained=bool(box.exposed))
+        files = _files_of(job)
         runs = rehearsed(job, AS_WRITTEN, box, options, dialogue)
         first = runs[0].run
         trials = shape_trials(first, options, dialogue) if first.record.events["began"] else None
-        result = result_of(runs, trials, time.monotonic() - began)
+        result = unless_changed(result_of(runs, trials, time.monotonic() - began), files.changed())
         if result.passed:
             real_run = command_without_secrets(["rocm-doctor", "run", "--watch", "--", *first.as_typed])[0]
             result = replace(result, next_command=real_run if first.as_typed else None)

@@ -79,6 +79,7 @@ def test_nothing_is_changed_without_consent_nor_written_over_the_users_own_edit(
 
     result = heal(old, ask=edit_meanwhile)
     assert (result.status, result.written, result.passed) == ("overtaken", (), False) and "sdpa" in result.diff
+    assert result.edits[0].faults[0] in result.left
     assert "Mine" not in result.diff
     assert Path("train.py").read_bytes() == FOR_CUDA + b"# Mine.\n" and "gradio" in old.versions()
     assert heal(old).status == "refused" and b"sdpa" not in Path("train.py").read_bytes()
