@@ -111,9 +111,11 @@ def cli(ctx: click.Context, /, as_json: bool, **given: Any) -> int | None:
 
     app = DoctorApp(given)
     try:
-        app.run()
+        app.run_on_terminal()
     finally:
         app.cancel_all()
+    if app.was_stopped:
+        raise Cancelled(_("Cancelled."))
     output.show(app.variable_lines())
     return 3 if app.return_code else int(bool(app.diagnosis and app.diagnosis.report.errors))
 

@@ -34,6 +34,11 @@ TABS = {
 }
 
 
+class Page(TabPane):
+    def render(self) -> str:
+        return ""  # While it is empty, Textual would show its selector.
+
+
 class MainScreen(TranslatedKeys[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(str(number), f"app.open('{name}')", show=False) for number, name in enumerate(TABS, 1)),
@@ -48,12 +53,13 @@ class MainScreen(TranslatedKeys[None]):
         yield Static(plain("rocm-doctor", "strong"), id="heading")
         with TabbedContent():
             for number, (name, title) in enumerate(TABS.items(), 1):
-                yield TabPane(f"{number} {_(title)}", *([DiagnosePane()] if name == "diagnose" else []), id=name)
+                yield Page(f"{number} {_(title)}", *([DiagnosePane()] if name == "diagnose" else []), id=name)
         yield Static(id="hint")
         yield Footer(show_command_palette=False)
 
     def on_screen_suspend(self) -> None:
         self.add_class("-covered")  # Under a dialog, the keys that the tab names do something else.
+        self.app.clear_notifications()
 
     def on_screen_resume(self) -> None:
         self.remove_class("-covered")

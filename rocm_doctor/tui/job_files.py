@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rocm_doctor.attempts.job import words_of
 from rocm_doctor.core.errors import InputError
+from rocm_doctor.core.i18n import _
 from rocm_doctor.core.text import MIB
 from rocm_doctor.files.ipynb import read_cells
 from rocm_doctor.tui.paths import names_after
@@ -21,8 +22,11 @@ def jobs_here() -> list[str]:
 
 def job_words(job: str) -> list[str]:
     """Give the command for a file's name, which may hold anything, or for a line as it is typed in a shell."""
-    if not os.path.isfile(path := os.path.expanduser(job)):
+    if os.path.isdir(path := os.path.expanduser(job)):
+        raise InputError(_("{path} is a folder. Name the script in it.").format(path=job))
+    if not os.path.isfile(path):
         return words_of(job)
+    path = f"./{path}" if path.startswith("-") else path
     if path.endswith(".sh") and not os.access(path, os.X_OK):
         return ["bash", path]
     return [path if path.endswith((".py", ".ipynb")) else os.path.join(".", path)]

@@ -12,6 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container, Vertical
 from textual.widgets import OptionList
 
+from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.display.brief.results import summary_of
 from rocm_doctor.healing.result import JobHealResult
@@ -36,14 +37,18 @@ class JobPane(RunPane):
         Binding("r", "rehearse", N_("Rehearse")),
         Binding("f", "heal_job", N_("Heal job")),
         Binding("o", "open", N_("Other job")),
+        Binding("o", "open_after_run", N_("Other job"), show=False),  # The footer has no room for it then.
         Binding("b", "back", N_("Back")),
     ]
-    ACTS_ON_MACHINE = ("rehearse", "heal_job", "open")
+    STARTS_SILENTLY = True
+    ACTS_ON_MACHINE = ("rehearse", "heal_job", "open", "open_after_run")
 
     def __init__(self) -> None:
         super().__init__()
         self.typed: list[str] = []
         self.jobs: list[str] = []
+        self.could_start = True
+        self.has_cure = False  # For an error of the last rehearsal.
 
     def compose(self) -> ComposeResult:
         with Container(classes="split"):
@@ -74,12 +79,18 @@ class JobPane(RunPane):
     def can(self, action: str) -> bool:
         if action == "open":
             return not self.showing_run
+        if action == "open_after_run":
+            return self.showing_run
+        if action == "heal_job" and self.showing_run and not self.could_start:
+            return False
         return bool(self.job) if action in self.ACTS_ON_MACHINE else super().can(action)
 
     def hint(self) -> str:
         if self.doctor.read_only:
             return _("A snapshot cannot train. Run this on the machine itself.")
         if self.step and self.step.command.startswith("rocm-doctor rehearse "):
+            if not self.has_cure:
+                return _("Press r to rehearse again once it is mended, or o to name another job.")
             return _("Mend it and press r, or press f to have it mended. You will be asked first.")
         if self.showing_run:
             return self.step_hint() or _("Press r to rehearse again, or b to choose another job.")
@@ -107,10 +118,11 @@ class JobPane(RunPane):
     def action_open(self) -> None:
         self.start(self._open)
 
+    action_open_after_run = action_open
+
     async def _open(self) -> bool:
         hint = _("A script, a notebook, or the whole command that starts your training, such as torchrun train.py.")
-        if job := await self.app.push_screen_wait(PathPrompt(_("Your job"), hint, in_command=True)):
-            job_words(job)
+        if job := await self.app.push_screen_wait(PathPrompt(_("Your job"), hint, as_command=job_words)):
             self.typed.insert(0, job)
             self._list_jobs(job)
             self.action_back()
@@ -127,7 +139,15 @@ class JobPane(RunPane):
         """Run a workflow with the job's words, in the examined environment."""
         job, python = self.job or "", self.diagnosis.case.snapshot.python.executable
         request = replace(self.doctor.request, python=python)
-        return await self.run(job, lambda dialogue: workflow(job_words(job), request, dialogue), heals=heals)
+        is_gone = job not in self.typed and not os.path.isfile(job)  # Its name is no line for a shell.
+        self.could_start = True
+        try:
+            return await self.run(
+                job, lambda dialogue: workflow([job] if is_gone else job_words(job), request, dialogue), heals=heals
+            )
+        except InputError:
+            self.could_start = False
+            raise
 
     def action_rehearse(self) -> None:
         self.start(self._rehearse)
@@ -136,6 +156,8 @@ class JobPane(RunPane):
         result = await self._run_on_job(
             lambda words, request, dialogue: rehearse(words, RehearsalOptions(python=request.python), dialogue)
         )
+        fixes = [finding.fix for finding in result.findings if finding.fix and finding.severity == "error"]
+        self.has_cure = any(fix.diff or fix.edits or fix.actions or fix.commands for fix in fixes)
         self.conclude(await asyncio.to_thread(rehearsal_page, result))
 
     def action_heal_job(self) -> None:

@@ -16,6 +16,7 @@ from rocm_doctor.workflows.kernels import kernels
 
 class KernelsPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("k", "start", N_("Try the kernels"))]
+    STARTS_SILENTLY = True
     ACTS_ON_MACHINE = ("start",)
     tried = False
 

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.widgets import Input, Static
 
+from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.i18n import N_
 from rocm_doctor.tui.dialogs import Prompt
 from rocm_doctor.tui.widgets import plain
@@ -47,9 +49,12 @@ class PathPrompt(Prompt):
 
     BINDINGS: ClassVar[list[BindingType]] = [Binding("tab", "complete", N_("Complete"))]
 
-    def __init__(self, heading: str, hint: str, value: str = "", *, in_command: bool = False) -> None:
+    def __init__(
+        self, heading: str, hint: str, value: str = "", *, as_command: Callable[[str], object] | None = None
+    ) -> None:
+        """`as_command` allows a command, and raises InputError for one that must be corrected."""
         super().__init__(heading, hint, value)
-        self.in_command = in_command
+        self.as_command = as_command
         self.matches: list[Completion] = []
         self.offered: Completion | None = None
 
@@ -64,7 +69,9 @@ class PathPrompt(Prompt):
         text = self.query_one(Input).value
         if not (self.offered and self.offered.text == text):
             self.offered = None
-            self.matches = [match for match in completions(text, in_command=self.in_command) if match.text != text]
+            self.matches = [
+                match for match in completions(text, in_command=bool(self.as_command)) if match.text != text
+            ]
         first = self.matches.index(self.offered) if self.offered else 0
         names = [
             plain(match.name, "command" if match is self.offered else "dim")
@@ -72,6 +79,14 @@ class PathPrompt(Prompt):
         ]
         self.query_one("#matches", Static).update(plain("   ").join(names))
         self.refresh_bindings()
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        try:
+            if self.as_command:
+                self.as_command(event.value.strip())
+        except InputError as error:
+            event.prevent_default()  # The dialog stays, with its text.
+            self.query_one("#matches", Static).update(plain(str(error), "error"))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return action != "complete" or bool(self.matches)

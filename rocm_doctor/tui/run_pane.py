@@ -10,6 +10,7 @@ from rocm_doctor.core.i18n import N_, _
 from rocm_doctor.display.brief.layout import Summary
 from rocm_doctor.display.brief.transcript import Transcript
 from rocm_doctor.machine.outputs.next_steps import NextStep
+from rocm_doctor.reports.lines import Line
 from rocm_doctor.tui.dialogs import TextDialog
 from rocm_doctor.tui.hints import key_hint
 from rocm_doctor.tui.pane import Pane
@@ -26,6 +27,7 @@ class RunPane(Pane):
         Binding("v", "details", N_("Details")),
         Binding("c", "copy", N_("Copy")),
     ]
+    STARTS_SILENTLY: ClassVar[bool] = False  # Its workflow's first news may take a while.
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,7 +62,7 @@ class RunPane(Pane):
         self.add_class("-run")
         self.transcript, self.summary = Transcript(heals), None
         self.output.border_title = plain(title)
-        self.output.show([])
+        self.output.show([Line(_("Starting…"), "dim")] if self.STARTS_SILENTLY else [])
         self.enter()
         return await self.converse(workflow)
 

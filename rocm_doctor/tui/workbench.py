@@ -4,13 +4,13 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from textual.app import App
 from textual.reactive import var
 from textual.screen import Screen
 from textual.widgets import Static, TabbedContent
 
 from rocm_doctor.core.errors import DoctorError
 from rocm_doctor.core.i18n import _
+from rocm_doctor.tui.terminal_app import TerminalApp
 from rocm_doctor.tui.widgets import plain
 from rocm_doctor.workflows.option_values import gathered
 
@@ -27,7 +27,7 @@ class Work(Protocol):
     def update_actions(self) -> None: ...
 
 
-class Workbench(App[None]):
+class Workbench(TerminalApp):
     diagnosis: "var[Diagnosis | None]" = var(None, init=False)
     panes: Mapping[str, Work]
 
@@ -62,9 +62,17 @@ class Workbench(App[None]):
     def active_tab(self) -> str:
         return self.main.query_one(TabbedContent).active
 
+    @property
+    def is_ready_for_keys(self) -> bool:
+        return self.active_tab in self.panes
+
+    def on_unmount(self) -> None:
+        self.cancel_all()  # However the app ends, its loop then waits for the threads.
+
     def action_open(self, name: str) -> None:
-        self.main.set_focus(None)  # A focused widget would pull its own tab back.
-        self.main.query_one(TabbedContent).active = name
+        if name != self.active_tab:
+            self.main.set_focus(None)  # A focused widget would pull its own tab back.
+            self.main.query_one(TabbedContent).active = name
 
     def show_hint(self, text: str) -> None:
         self.main.query_one("#hint", Static).update(plain(f"→ {text}"))

@@ -26,6 +26,7 @@ class User:
             await self.until(
                 lambda: (
                     self.app.active_tab in self.app.panes
+                    and not self.app.keys_waiting
                     and (isinstance(self.app.screen, Dialog) or not any(pane.busy for pane in self.app.panes.values()))
                 )
             )

@@ -59,6 +59,7 @@ async def press(user, key):
     await user.until(
         lambda: (
             user.app.active_tab in user.app.panes
+            and not user.app.keys_waiting
             and (user.app.screen is not user.app.main or not any(map(is_about_to_change, user.app.panes.values())))
         )
     )

@@ -2,13 +2,18 @@
 
 import json
 import os
+import select
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from textual.events import Key
 
 from rocm_doctor.attempts.containment.sandbox import Containment
+from rocm_doctor.core.errors import InputError
 from rocm_doctor.core.findings import Location
 from rocm_doctor.display.brief.results import summary_of
 from rocm_doctor.tui.job_files import job_words
@@ -104,6 +109,23 @@ async def test_names_and_code_are_never_markup(monkeypatch, folder):
     assert rehearsed == [[name]]
 
 
+@pytest.mark.anyio
+async def test_keys_that_are_typed_ahead_wait_for_their_turn(monkeypatch, folder):
+    stage(monkeypatch, threading.Event(), HEALTHY)
+    rehearsed = stage_a_job(monkeypatch, folder)
+    async with using() as user:
+        for key in ["6", "6", "o", *"sh 1'", "enter", "backspace", "0", "enter", "r"]:  # The first Enter is refused.
+            user.app.post_message(Key(key, key if len(key) == 1 else None))
+        await user.until(lambda: rehearsed)
+        assert rehearsed == [["sh", "10"]]
+
+
+def test_a_folder_is_no_job(folder):
+    (folder / "my runs").mkdir()
+    with pytest.raises(InputError, match="my runs/ is a folder"):
+        job_words("my runs/")
+
+
 def examining(environment):
     return using({"python": str(environment.folder), "static": True}, size=(80, 24))
 
@@ -161,3 +183,27 @@ async def test_cancelling_and_quitting_leave_no_process(environment, folder, key
         await user.pilot.press(key)
         await (user.until_closed() if key == "q" else user.until(lambda: "Cancelled." in user.screen))
         assert not processes_with(mark)
+
+
+@pytest.mark.slow
+def test_the_app_and_its_job_end_with_the_terminal(environment, folder):
+    mark = f"sleeper-of-{folder}"
+    (folder / "train.sh").write_text(f"python -c 'import time; time.sleep(600)' {mark}\n")
+    terminal, inside = os.openpty()
+    command = [Path(sys.executable).with_name("rocm-doctor"), "--static", "--python", environment().folder]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), inside)
+    app = subprocess.Popen(command, env=os.environ | {"TERM": "xterm", "CI": ""}, start_new_session=True, **streams)
+    try:
+        for _try in range(600):
+            if processes_with(mark):
+                break
+            while select.select([terminal], [], [], 0.1)[0] and not processes_with(mark):
+                os.read(terminal, 65536)
+            os.write(terminal, b"6r")
+        assert processes_with(mark)
+        os.close(terminal)
+        app.wait(30)
+        assert not processes_with(mark)
+    finally:
+        app.kill()
+        os.close(inside)
