@@ -181,4 +181,6 @@ def job_heal_lines(result: JobHealResult) -> Iterator[Line]:
     for edit in result.rejected:
         yield prose(_("Not kept, for {id}: {reason}").format(id=edit.id, reason=edit.objection), tone="dim")
         yield from (*_hunks(edit.diff), Line())
+    if result.rehearsal:
+        yield from (prose(fact, tone="dim") for fact in rehearsal.unchecked_facts(result.rehearsal))
     yield from summary_lines(job_heal_summary(result), ANY_HEIGHT)

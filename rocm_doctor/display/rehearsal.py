@@ -109,7 +109,7 @@ def unseen_facts(result: RehearsalResult) -> Iterator[str]:
         yield _("No weights were seen to be saved.")
 
 
-def _unchecked_facts(result: RehearsalResult) -> Iterator[str]:
+def unchecked_facts(result: RehearsalResult) -> Iterator[str]:
     reasons = {skipped.reason for skipped in result.skipped} if result.steps and result.passed else ()
     for reason in sorted(reasons):
         ids = ", ".join(skipped.id for skipped in result.skipped if skipped.reason == reason)
@@ -158,7 +158,7 @@ def verdict_line(result: RehearsalResult) -> Line:
 def rehearsal_lines(result: RehearsalResult) -> Iterator[Line]:
     if output := output_lines(result):
         yield from (Line(_("The end of the job's output:"), "strong"), *output, Line())
-    facts = (*seen_facts(result), *unseen_facts(result), *_unchecked_facts(result), *withheld_facts(result))
+    facts = (*seen_facts(result), *unseen_facts(result), *unchecked_facts(result), *withheld_facts(result))
     yield from _section(_("What was seen"), facts)
     yield from example_lines(result)
     yield from _section(_("The whole run"), forecast_facts(result.forecast))

@@ -8,11 +8,12 @@ from rocm_doctor.core.findings import Finding
 from rocm_doctor.core.i18n import _
 from rocm_doctor.healing.draft import changed_lines
 from rocm_doctor.healing.evidence import Evidence, Workload
+from rocm_doctor.healing.taught_tokens import teaches_otherwise
 
 ROUNDING = 0.98  # Another split of the same batch rounds each epoch's steps otherwise.
 _BY_THE_LOAD = ("input-bound", "host-oom")  # These warnings come and go with what else the machine does.
 _ONLY_COSTLY = ("padding-waste", "gpu-oom")  # These warnings are a fair price for the cure of an error.
-_NEED_LEARNING = ("nan-precision", "gradients-not-cleared", "ranks-diverge")
+_NEED_LEARNING = ("nan-precision", "gradients-not-cleared", "gradients-discarded", "ranks-diverge")
 # Beside each of these faults, some rules look and cannot find anything: no weight moves, or all rows have one length.
 _BLINDS = {
     **dict.fromkeys(("nothing-learns", "labels-all-masked", "reentrant-checkpointing"), _NEED_LEARNING),
@@ -97,4 +98,7 @@ def objection_to(diff: Sequence[str], cured: Finding, before: Evidence, after: E
             return Objection(_("It caused {id}: {message}").format(id=fault.id, message=fault.message), fault)
     if not got_as_far or (cured.id in before.ruled and cured.id not in after.cleared):
         return Objection(_("The fault could no longer be looked for."))
+    moves_labels = "labels-misaligned" in before.ruled - after.ruled
+    if not moves_labels and teaches_otherwise(before.record, after.record):
+        return Objection(_("It would change which tokens of a row are taught."))
     return None

@@ -33,9 +33,11 @@ class Candidate(NamedTuple):
 Cures = Callable[[Draft, Finding, Evidence], Iterable[tuple[Draft, str]]]
 
 
-def plain_cures(draft: Draft, fault: Finding, evidence: Evidence) -> Iterator[tuple[Draft, str]]:
+def plain_cures(
+    draft: Draft, fault: Finding, evidence: Evidence, *, has_bf16: bool = True
+) -> Iterator[tuple[Draft, str]]:
     """Give the drafts that a rehearsal's finding proposes, best first, each with its reason."""
-    for cure in proposals(fault, evidence.record, draft.words, os.getcwd(), draft.contents):
+    for cure in proposals(fault, evidence.record, draft.words, os.getcwd(), draft.contents, has_bf16=has_bf16):
         yield replace(draft, words=cure.words, contents=cure.contents), cure.reason
 
 

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace as with_fields
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -19,7 +20,7 @@ from rocm_doctor.core.versions import PackageChange
 from rocm_doctor.healing.draft import Draft
 from rocm_doctor.healing.fragments import is_fragmentary
 from rocm_doctor.healing.options import JobHealOptions as JobHealOptions
-from rocm_doctor.healing.policy import Healing
+from rocm_doctor.healing.policy import Healing, plain_cures
 from rocm_doctor.healing.reading import UNREHEARSED, Reader
 from rocm_doctor.healing.result import JobHealResult, Status
 from rocm_doctor.machine.diagnosis import Request
@@ -68,14 +69,16 @@ def _heal(original: Draft, setting: JobEnvironment, rehearsals: Rehearsals) -> t
         left = tuple(setting.errors(rehearsals.options.device))
         return JobHealResult(verdict="fail", outcome="failed", status="refused", left=left), original
     reader = Reader(*ask_mirrors(setting.diagnosis.case, setting.mirrors, dialogue))
-    healing, trials = Healing(original, reader, rehearsals, budget), None
+    cures = partial(plain_cures, has_bf16=all(gpu.bf16 is not False for gpu in reader.case.training_gpus))
+    healing, trials = Healing(original, reader, rehearsals, budget, cures), None
     status: Status = "nothing-to-do"
     written: tuple[str, ...] = ()
     try:
         healing.correct()
         trials = search_for_cures(healing, rehearsals, setting)
-        preview = [ProvenEdits(tuple(healing.kept))] if healing.kept else []
-        contents = files.contents(healing.draft)
+        preview: list[Value] = [ProvenEdits(tuple(healing.kept))] if healing.kept else []
+        contents = files.contents(healing.draft) if healing.kept or not healing.evidence.errors else {}
+        preview += files.remarks(healing.draft) if contents else ()
         stop_if_cancelled(dialogue.cancel)
         if write_with_consent(contents, preview, files, setting.environment, dialogue):
             status, written = "applied" if healing.kept or contents else status, tuple(map(str, contents))

@@ -1,7 +1,7 @@
 """Put the edits of a healed job to the user, and write them in place or to a copy."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from rocm_doctor.core.i18n import _
 from rocm_doctor.environment.environment import Environment
 from rocm_doctor.files.setting_edits import COMMAND
 from rocm_doctor.healing.draft import Draft, short_path
+from rocm_doctor.reports.lines import Remark
 from rocm_doctor.system.user_files import require_writable_file, write_file
 from rocm_doctor.workflows.dialogue import Dialogue
 from rocm_doctor.workflows.events import Value
@@ -72,6 +73,15 @@ class JobFiles:
         if places.keys() - set(map(os.path.abspath, draft.words)):
             return None
         return tuple(str(places.get(os.path.abspath(word), word)) for word in draft.words)
+
+    def remarks(self, draft: Draft) -> Iterator[Remark]:
+        """Say which file a copy is of, where the command does not show that, and which file it replaces."""
+        for path, place in self.destinations(draft).items() if self.copy else ():
+            names = {"copy": place, "original": short_path(path)}
+            if place.is_file() and place.resolve() != Path(path).resolve():
+                yield Remark(_("{copy} already exists. The copy of {original} replaces it.").format(**names), "warning")
+            elif path not in map(os.path.abspath, draft.words):
+                yield Remark(_("{copy} is the copy of {original}.").format(**names))
 
     def contents(self, draft: Draft) -> dict[Path, bytes]:
         places = self.destinations(draft)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from itertools import pairwise
 
 from rocm_doctor.core.findings import NewSetting, Severity
 from rocm_doctor.core.i18n import _
@@ -132,6 +133,28 @@ def gradients_not_cleared(record: JobRecord) -> Findings:
         message = _("At {count} of {steps} steps the gradients still held those of the step before.")
         message = message.format(count=piled, steps=steps)
         yield found_in(record, STEP_LINES, "error", message, _("Call optimizer.zero_grad() after optimizer.step()."))
+
+
+@rule("model", after=["nothing-learns", "labels-all-masked"])
+def gradients_discarded(record: JobRecord) -> Findings:
+    """Gradients are cleared before any step has used them.
+
+    A loop that accumulates several batches for each step, but calls `zero_grad` for each batch, learns only from the
+    last of them. A job that sums the gradients by itself looks the same, and is sound.
+
+    Repair: Call optimizer.zero_grad() only after optimizer.step().
+
+    Source: docs/rehearse.md
+    """
+    _updates(record)
+    pairs = (pair for batches in record.events["batch"].values() for pair in pairwise(batches))
+    # Two passes over one batch are a method, such as SAM. A bad batch is skipped only now and then.
+    lost = len({new.step for old, new in pairs if new.starts_again and new.digest != old.digest})
+    steps = len({batch.step for batch in record.batches if batch.step > 1})
+    if lost >= max(FEWEST_STEPS, 0.8 * steps):
+        message = _("At {count} of {steps} steps the gradients of earlier batches were cleared before they were used.")
+        advice = _("Unless you sum them yourself, call optimizer.zero_grad() only after optimizer.step().")
+        yield found_in(record, STEP_LINES, "warning", message.format(count=lost, steps=steps), advice)
 
 
 def _comparable(record: JobRecord) -> None:

@@ -163,3 +163,45 @@ def test_trainers_are_each_shortened_and_take_the_variant(training_python, tmp_p
     streamed = forecast(stages[3])
     assert (streamed.evaluation_seconds, streamed.checkpoint_bytes) == (None, None) and streamed.seconds
     assert forecast(record).seconds == sum(forecast(stage).seconds for stage in stages)
+
+
+CLEARING = """\
+import torch
+from torch.utils.data import DataLoader
+
+def train(each_batch):
+    nets = [torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)]
+    optimizers = [torch.optim.SGD(net.parameters(), 0.01) for net in nets]
+    for number, batch in enumerate(DataLoader(torch.randn(4000, 8), batch_size=2)):
+        each_batch(number, batch, lambda x, which=0: nets[which](x).square().mean().backward(), *optimizers)
+
+def thrown_away(number, batch, backward, one, other):
+    one.zero_grad(set_to_none=False); backward(batch)
+    if number % 4 == 3: one.step()
+
+def skipping(number, batch, backward, one, other):
+    backward(batch)
+    if number % 9 == 0: one.zero_grad()
+    if number % 4 == 3: one.step(); one.zero_grad()
+
+def sam(number, batch, backward, one, other):
+    backward(batch); one.zero_grad(); backward(batch); one.step(); one.zero_grad()
+
+def adversarial(number, batch, backward, one, other):
+    backward(batch.requires_grad_()); one.zero_grad()
+    backward((batch + batch.grad).detach()); one.step(); one.zero_grad()
+
+def gan(number, batch, backward, one, other):
+    for which, optimizer in enumerate((one, other)):
+        one.zero_grad(); other.zero_grad(); backward(batch, which); backward(batch + 1, which); optimizer.step()
+
+for each_batch in (thrown_away, skipping, sam, adversarial, gan):
+    train(each_batch)
+print("{}")
+"""
+
+
+def test_only_gradients_that_are_always_thrown_away_are_reported(training_python, tmp_path):
+    record, _notes = run_script(CLEARING, tmp_path, training_python, Variant())
+    found = [{finding.id for finding in findings_of(JOB_RULES, stage)} for stage in record.stages]
+    assert ["gradients-discarded" in ids for ids in found] == [True, False, False, False, False]

@@ -1,13 +1,18 @@
 """Which edits are kept, from made-up rehearsals before and after them."""
 
+from dataclasses import replace
+
 import pytest
 
 from rocm_doctor.core.findings import Finding
+from rocm_doctor.core.runs.job_record import JobRecord
+from rocm_doctor.core.runs.token_row import SpecialTokens
 from rocm_doctor.healing.comparison import objection_to
 from rocm_doctor.healing.evidence import Evidence, Reach, Workload
+from tests.support.cures import batch
 
 RULES = {"bos-wrong", "nothing-learns", "nan-precision", "padding-waste", "input-bound", "ranks-same-data", "disk-full"}
-RULES |= {"answers-truncated"}
+RULES |= {"answers-truncated", "labels-misaligned"}
 ENDED = Reach(True, 1, 6, True, True, True)
 AT_EVALUATION, AT_START = Reach(False, 1, 6), Reach()
 WORK = Workload(steps=1000, rows=800, evaluations=10, checkpoints=10)
@@ -93,3 +98,30 @@ def test_progress_is_kept(case):
 @pytest.mark.parametrize(("why", "before", "after"), [(why, *pair) for why in REFUSED for pair in REFUSED[why]])
 def test_harm_and_silence_are_refused(why, before, after):
     assert why in objection_to(DIFF, before.faults[0], before, after).reason
+
+
+def teaching(evidence, row):
+    """In a row, ^ is the BOS token, $ the stop token and _ the padding. What follows | is taught."""
+    ids, start, record = [*map(ord, row.replace("|", ""))], row.index("|"), JobRecord()
+    record.add(0, "special_tokens", SpecialTokens(ord("^"), ord("_"), [ord("$")]))
+    record.add(0, "batch", batch(ids, [-100] * start + ids[start:]))
+    return replace(evidence, record=record)
+
+
+@pytest.mark.parametrize(
+    ("fault", "old", "new", "is_kept"),
+    [
+        (BOS, "^^u:ask m:|yes$", "^u:ask m:|yes$_", True),
+        (BOS, "^^u:ask m:|yes$", "^u:ask m:y|es$", False),
+        (BOS, "^^u:ask m:|y$", "^u:ask m:y|$", False),
+        (BOS, "^^u:ask m|:yes$", "^u:ask m:|yes$", True),
+        (BOS, "|text$", "^|text$", True),
+        (STILL, "^u:ask m:|yes$", "^u:|ask m:yes$", False),
+        (STILL, "^u:ask m:yes$|", "^u:ask m:|yes$", True),
+        (STILL, "^u:ask m:|yes$", "^u:another m:|no$", True),
+        (error("labels-misaligned"), "^u:ask m:y|es$", "^u:ask m:|yes$", True),
+    ],
+)
+def test_an_edit_leaves_the_taught_tokens_alone(fault, old, new, is_kept):
+    objection = objection_to(DIFF, fault, teaching(seen(fault), old), teaching(seen(), new))
+    assert objection is None if is_kept else "which tokens" in objection.reason

@@ -162,6 +162,7 @@ FAULTY = {
         (job(sign=["never-steps", "optimizer-made"]), "error"),
     ],
     "gradients-not-cleared": [(job(update=lambda step, rank: {"piled": step > 1}), "error")],
+    "gradients-discarded": [(job(batch=every(starts_again=True)), "warning")],
     "reentrant-checkpointing": [
         (job(sign="reentrant", model=TrainedModel("m", shares_keys=True)), "error"),
         (job(sign="reentrant-unconnected", update=every(unreached=["lora_A"], with_gradient=0)), "error"),

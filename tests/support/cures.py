@@ -23,7 +23,19 @@ def marked(text):
     return tuple(head + "".join(piece[side] + piece[2] for piece in pieces) for side in (0, 1))
 
 
-def propose(folder, fault, files, command="python t.py", *, lines=None, error="", settings=(), held=None, **events):
+def propose(
+    folder,
+    fault,
+    files,
+    command="python t.py",
+    *,
+    lines=None,
+    error="",
+    settings=(),
+    held=None,
+    has_bf16=True,
+    **events,
+):
     """`lines` has, for each purpose, a part of the line that served it."""
     record, place = JobRecord(), None
     for name, text in files.items():
@@ -37,7 +49,7 @@ def propose(folder, fault, files, command="python t.py", *, lines=None, error=""
     for kind, value in events.items():
         record.add(0, kind, value)
     finding = Finding(fault, "error", "", (error,), Fix("manual", "", settings=tuple(settings)), location=place)
-    found = proposals(finding, record, shlex.split(command), str(folder), held)
+    found = proposals(finding, record, shlex.split(command), str(folder), held, has_bf16=has_bf16)
     assert all((folder / name).read_bytes() == text.encode() for name, text in files.items())
     return found
 

@@ -85,6 +85,21 @@ def test_nothing_is_changed_without_consent_nor_written_over_the_users_own_edit(
     assert heal(old).status == "refused" and b"sdpa" not in Path("train.py").read_bytes()
 
 
+def test_a_copy_replaces_a_file_only_with_consent_and_a_failing_job_is_not_copied(old):
+    told, mine = [], Path("mine.py")
+    mine.write_text("keep")
+
+    def ask(question):
+        told.extend(map(str, question.details))
+        return "mine.py" not in question.text
+
+    result = heal(old, copy=mine, ask=ask)
+    assert (result.status, mine.read_text()) == ("refused", "keep")
+    assert "mine.py already exists. The copy of train.py replaces it." in "".join(told)
+    Path("train.py").write_text("1 / 0\n")
+    assert heal(old, copy=Path("new.py"), yes=True).written == () and not Path("new.py").exists()
+
+
 @pytest.fixture
 def heal_for_real(training_python, tmp_path):
     def run(*words):

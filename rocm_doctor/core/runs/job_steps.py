@@ -26,6 +26,7 @@ class Batch(msgspec.Struct, frozen=True):
     digest: str = ""
     forced: bool = False  # It may hold the longest row, and so is no fair sample.
     not_finite_in: str = ""
+    starts_again: bool = False  # The gradients of this step's earlier passes had been cleared.
 
 
 class Update(msgspec.Struct, frozen=True):

@@ -13,7 +13,8 @@ from rocm_doctor.rehearsal.result import RehearsalResult
 def not_proven(result: RehearsalResult) -> list[str]:
     if not (result.steps and result.passed):
         return []
-    rest = [_("The rest of the run: it was cut short.")] if result.attempts < 2 else []
+    ran_whole = result.attempts > 1 or result.steps == result.forecast.steps
+    rest = [] if ran_whole else [_("The rest of the run: it was cut short.")]
     unchecked = [_("Checks that could not be made: {count}.").format(count=len(result.skipped))]
     return [*rest, *full.unseen_facts(result), *unchecked * bool(result.skipped), *full.withheld_facts(result)]
 

@@ -27,6 +27,7 @@ _CURES: dict[str, tuple[Callable[[Fault], Cures], ...]] = {
     "bos-wrong": (tokens.one_bos,),
     "answers-truncated": (tokens.longer_rows,),
     "gradients-not-cleared": (steps.clear_gradients,),
+    "gradients-discarded": (steps.keep_gradients,),
     "nothing-learns": (steps.reorder, steps.step_scheduler, weights.reach_weights, weights.wider_floats),
     "reentrant-checkpointing": (weights.not_reentrant,),
     "nan-precision": (weights.wider_floats,),
@@ -49,12 +50,19 @@ class Proposal(NamedTuple):
 
 
 def proposals(
-    finding: Finding, record: JobRecord, words: Sequence[str], folder: str, contents: Mapping[str, bytes] | None = None
+    finding: Finding,
+    record: JobRecord,
+    words: Sequence[str],
+    folder: str,
+    contents: Mapping[str, bytes] | None = None,
+    *,
+    has_bf16: bool = True,
 ) -> list[Proposal]:
     """List the edits that may cure a finding, likeliest first. `contents` are those that the job was run with."""
     found: list[Proposal] = []
     with suppress(InputError, UnicodeError):
         fault = _fault(finding, record, words, folder, contents or {})
+        fault.has_bf16 = has_bf16
         for reason, edits in (cure for cures in _CURES.get(finding.id, _FOR_A_CRASH) for cure in cures(fault)):
             if not 0 < len(edits) <= MOST_EDITS:
                 continue

@@ -40,6 +40,7 @@ class Fault:
     job: WrittenJob
     paths: Sequence[Path]
     files: SavedFiles
+    has_bf16: bool = True  # Unless the tables say that the GPU lacks it.
 
     @property
     def error(self) -> str:

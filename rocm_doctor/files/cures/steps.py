@@ -1,16 +1,19 @@
 """Cures for a plain loop's calls of `step` and `zero_grad`, and for its scheduler."""
 
 import ast
+from itertools import takewhile
 
 from rocm_doctor.core.files.places import Edits
 from rocm_doctor.core.i18n import _
 from rocm_doctor.files.cures.fault import Cures, Fault
 from rocm_doctor.files.cures.rewriting import Code
-from rocm_doctor.files.cures.source import says
+from rocm_doctor.files.cures.source import says, within
 
 _SCHEDULERS = r"get_\w*schedule\w*|\w+LR|CosineAnnealingWarmRestarts"
 _AFTER_A_STEP = r"^[\w.]+\.(update|step)\(\)$"
+_ROUNDS = (ast.For, ast.While, ast.FunctionDef)
 _BEFORE_A_STEP = r"clip_grad|\.unscale_\("
+_READS_GRADIENTS = r"\.grad\b|grad(ient)?s?_?norm\w*\("
 
 
 def _step(fault: Fault) -> ast.Call | None:
@@ -34,6 +37,24 @@ def _last_of(code: Code, first: ast.AST, pattern: str) -> ast.stmt:
     return last
 
 
+def _place_to_clear(code: Code, step: ast.Call) -> ast.stmt | None:
+    """Give the statement behind which a step's gradients are no longer read, if every such step comes to it."""
+    readers = [rf"\b{each.name}\(" for each in code.all(ast.FunctionDef) if says(each, _READS_GRADIENTS)]
+    reads, last = "|".join([_READS_GRADIENTS, *readers]), _last_of(code, step, _AFTER_A_STEP)
+    following: list[ast.stmt] = []
+    for outer in takewhile(lambda node: not isinstance(node, _ROUNDS), code.around(last)):
+        if isinstance(outer, ast.stmt):
+            following += code.block(outer)[code.block(outer).index(outer) + 1 :]
+    following = list(takewhile(lambda statement: not says(statement, r"backward\("), following))
+    while following and not says(following[-1], reads):
+        following.pop()
+    if any(
+        each not in code.block(step) or within(each, ast.Continue) or within(each, ast.Return) for each in following
+    ):
+        return None
+    return following[-1] if following else last
+
+
 def _called(code: Code, method: str) -> Edits:
     """Add the brackets to a method that is only named."""
     named = (each for each in code.all(ast.Expr) if isinstance(each.value, ast.Attribute) and each.value.attr == method)
@@ -48,8 +69,20 @@ def clear_gradients(fault: Fault) -> Cures:
             c for c in code.calls("step") if code.block(c) is code.block(step) and says(c, "(?i)^(?!.*sched).*opt")
         ]
         names = dict.fromkeys(_optimizer(code, call) for call in (step, *others))
-        last = _last_of(code, max((step, *others), key=lambda call: call.lineno), _AFTER_A_STEP)
-        yield reason, code.after(last, "\n".join(f"{name}.zero_grad()" for name in names))
+        if last := _place_to_clear(code, max((step, *others), key=lambda call: call.lineno)):
+            yield reason, code.after(last, "\n".join(f"{name}.zero_grad()" for name in names))
+
+
+def keep_gradients(fault: Fault) -> Cures:
+    """Move `zero_grad` into the `if` that steps at every few batches, unless the job may sum gradients by itself."""
+    code, step = fault.code, _step(fault)
+    if not step or not isinstance(due := code.parents[code.statement(step)], ast.If) or not says(due.test, "%"):
+        return
+    block = code.block(due)
+    early = [each for each in block if says(each, r"^[\w.]+\.zero_grad\(.*\)$")]
+    sums = any(says(each, r"\.grad\b") for each in block[: block.index(due)]) or says(due, r"\.grad(\.data)? \S?= ")
+    if early and not sums and (last := _place_to_clear(code, step)):
+        yield _("Clear the gradients after the step, not before it."), code.moved(early, last)
 
 
 def reorder(fault: Fault) -> Cures:
@@ -62,7 +95,8 @@ def reorder(fault: Fault) -> Cures:
         edits = code.moved([code.statement(step)], _last_of(code, backward, _BEFORE_A_STEP))
         yield _("Step after the backward pass, when the gradients are there."), edits
     elif step and (early := [code.statement(call) for call in later if code.is_before(call, step)]):
-        edits = code.moved(early, _last_of(code, step, _AFTER_A_STEP))
+        place = _place_to_clear(code, step)
+        edits = code.moved(early, place) if place else ()
         yield _("Clear the gradients after the step, not before it."), edits
     elif fault.record.ranks_with("never-steps"):
         reason = _("Step the optimizer, which is what changes the weights.")

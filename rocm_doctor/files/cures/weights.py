@@ -13,6 +13,7 @@ from rocm_doctor.files.cures.source import argument, keyword_of, names_in, says
 from rocm_doctor.rules.files.training_rules import text_targets
 
 _ADAPTING = r"get_peft_model|add_adapter|inject_adapter_in_model|PeftModel\w*\.from_pretrained"
+_OWN_ADAPTING = r"(?i:(?!\w*config)\w*(lora|adapter)\w*)"
 _FP16 = r"^(torch\.(float16|half)|'(float16|fp16)')$"
 
 
@@ -67,7 +68,7 @@ def reach_weights(fault: Fault) -> Cures:
         # Either may be in a function of its own.
         made, adapting = (
             [each for call in calls for each in (call, *code.callers(call))]
-            for calls in (fault.seen("optimizer"), code.calls(_ADAPTING))
+            for calls in (fault.seen("optimizer"), code.calls(_ADAPTING) or code.calls(_OWN_ADAPTING))
         )
         yield from ((reason, _moved_behind(code, *pair)) for pair in product(made, adapting))
     if any(update.with_gradient for update in record.updates):
@@ -138,6 +139,8 @@ def _without_fp16(fault: Fault) -> Cures:
     casts = list(filter(is_in_training, casts))
     reason = _("Leave out the cast to float16, in which the optimizer's small numbers become 0.")
     yield reason, sum((_without_cast(code, cast) for cast in casts), ())
+    if not fault.has_bf16:
+        return
     types = [n for n in (*code.all(ast.Attribute), *code.all(ast.Constant)) if says(n, _FP16) and is_in_training(n)]
     types = [n for n in types if not isinstance(code.parents[n], ast.Compare | ast.List | ast.Dict | ast.Subscript)]
     wider = {"float16": "bfloat16", "half": "bfloat16", "fp16": "bf16"}

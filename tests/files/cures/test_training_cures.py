@@ -26,6 +26,10 @@ NO_GRADIENT = Update(1, "", 1e-3, 1e-3, 0)
         "with accelerator.accumulate(model):\n\taccelerator.backward(loss)\n\topt.step()⟦→\n\topt.zero_grad()⟧",
         "if ready: opt.step()⟦→; opt.zero_grad()⟧",
         "opt.zero_grad⟦→()⟧\nopt.step()",
+        "opt.step()\nnorm = w.grad.norm()⟦→\nopt.zero_grad()⟧\nprint(norm)",
+        "def show():\n    print(w.grad)\nopt.step()\nif loud:\n    show()⟦→\nopt.zero_grad()⟧\n",
+        "for b in loader:\n    if due:\n        opt.step()\n    print(w.grad)\n",
+        "for b in loader:\n    opt.step()⟦→\n    opt.zero_grad()⟧\nprint(w.grad)\n",
         "opt.step()\nhead_opt.step()⟦→\nopt.zero_grad()\nhead_opt.zero_grad()⟧",
     ],
 )
@@ -51,6 +55,29 @@ def test_gradients_that_pile_up(tmp_path, text):
 )
 def test_calls_in_the_wrong_order(tmp_path, text):
     assert_cured(tmp_path, "nothing-learns", text, lines=LOOP, update=NO_GRADIENT)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "⟦opt.zero_grad()\n→⟧loss.backward()\nif i % 4 == 3:\n    opt.step()⟦→\n    opt.zero_grad()⟧\n",
+        "opt.zero_grad()\nloss.backward()\ntotal += w.grad\nif i % 4 == 3:\n    opt.step()\n",
+    ],
+)
+def test_gradients_that_are_thrown_away(tmp_path, text):
+    assert_cured(tmp_path, "gradients-discarded", text, lines=LOOP)
+
+
+def test_an_optimizer_made_before_the_jobs_own_adapters(tmp_path):
+    text = "⟦opt = AdamW(m.parameters())\n→⟧m = net.add_lora(m)⟦→\nopt = AdamW(m.parameters())⟧\n"
+    assert_cured(tmp_path, "nothing-learns", text, lines=LOOP, update=Update(1, "", 1e-3, 1e-3, 0, outside=["a"]))
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "text"), [(True, "load(dtype=torch.⟦→b⟧float16)"), (False, "load(dtype=torch.float16)")]
+)
+def test_bf16_is_proposed_only_for_a_gpu_that_has_it(tmp_path, has_bf16, text):
+    assert_cured(tmp_path, "nan-precision", text, model=TrainedModel("m", precision="float16"), has_bf16=has_bf16)
 
 
 @pytest.mark.parametrize(

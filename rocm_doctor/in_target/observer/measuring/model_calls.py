@@ -27,6 +27,7 @@ class _Passes:
     inside = False
     not_finite: Any = None  # The first module whose output was so.
     step, in_step = 0, 0
+    for_its_input = False  # The last pass may only have sought the gradient of the input, as an attack does.
     first_weights: list[float] = []
 
 
@@ -119,6 +120,8 @@ def _report_batch(call: token_rows.ModelCall, loss: Any) -> None:
     batch = {"step": job.steps + 1, "loss": value, "rows": rows, "labels_from": call.labels_from}
     batch["digest"] = _digest(call.first) if type(call.first) is torch.Tensor else ""
     batch["forced"] = batch_feed.may_hold_the_longest()
+    batch["starts_again"] = _Passes.in_step > 1 and not _Passes.for_its_input and optimizer_steps.holds_no_gradient()
+    _Passes.for_its_input = getattr(call.first, "requires_grad", False)
     if not math.isfinite(value) and _Passes.not_finite is not None:
         names = (name for name, module in call.module.named_modules() if module is _Passes.not_finite)
         batch["not_finite_in"] = next(names, "")

@@ -31,6 +31,7 @@ class _Steps:
 
 # For each optimizer: a weight that had a gradient at its last step, until that gradient is seen cleared.
 _uncleared: Any = weakref.WeakKeyDictionary()
+_stepped: Any = weakref.WeakSet()
 
 
 def _continues_a_step() -> bool:
@@ -84,6 +85,7 @@ def _gradients(optimizer: Any) -> dict[str, Any]:
 @guarded
 def _before_step(optimizer: Any, closure: bool) -> None:
     note_line("step")
+    _stepped.add(optimizer)
     if _step_number() <= 1:
         finite_checks.note_masks(_weights(optimizer))
     rates = [(float(group.get("lr") or 0), float(group.get("initial_lr") or 0)) for group in optimizer.param_groups]
@@ -118,6 +120,14 @@ def _after_step(optimizer: Any, update: dict[str, Any]) -> None:
 
 def model_fingerprint() -> list[float]:
     return [] if job.model is None else _fingerprint([w for w in job.model.parameters() if w.requires_grad])
+
+
+def holds_no_gradient() -> bool:
+    """Tell whether all gradients are cleared. The first step shows which weights there are beside the model's."""
+    if not (job.steps and _stepped) or job.trainer or model_facts.is_sharded(job.model):
+        return False
+    weights = [*job.model.parameters(), *(weight for optimizer in _stepped for weight in _weights(optimizer))]
+    return not any(weight.grad is not None and magnitudes([weight.grad])[0] for weight in weights)
 
 
 def note_backward() -> None:
@@ -177,6 +187,7 @@ def _forget_a_failed_step() -> None:
 def _forget_training() -> None:
     _Steps.passes, _Steps.looking = 0, False
     _uncleared.clear()
+    _stepped.clear()
 
 
 def _made(*args: Any, **kwargs: Any) -> None:
