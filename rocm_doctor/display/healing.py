@@ -71,6 +71,8 @@ def _verdict(result: JobHealResult) -> Line:
     if result.passed:
         is_sound = not (result.edits or result.repaired)
         text = _("PASSED: the job is sound as it is.") if is_sound else _("PASSED: the job now rehearses to its end.")
+        if is_sound and result.left:
+            text = _("PASSED: the job rehearses to its end, with warnings.")
         return Line(f"{MARKS['ok']} {text}", "ok")
     if result.fragments:
         text = _("NOT PROVEN: this is a tutorial, and no job that can be run.")

@@ -117,7 +117,10 @@ def test_a_job_behind_a_shell_script_is_cured_in_a_copy_and_that_is_left_alone(h
     assert (result["verdict"], result["attempts"], result["copies_wait"]) == ("pass", 2, True)
     assert "+        optimizer.zero_grad()" in result["diff"] and (tmp_path / "train.py").read_bytes() == faulty
     healed = (tmp_path / "mine.py").read_bytes()
-    assert "sound as it is" in heal_for_real("--yes", "--", "mine.py") and (tmp_path / "mine.py").read_bytes() == healed
+    assert (
+        "Nothing was changed" in heal_for_real("--yes", "--", "mine.py")
+        and (tmp_path / "mine.py").read_bytes() == healed
+    )
     assert sorted(os.listdir(tmp_path)) == ["go.sh", "mine.py", "train.py"]
 
 

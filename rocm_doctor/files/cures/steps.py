@@ -82,7 +82,8 @@ def keep_gradients(fault: Fault) -> Cures:
     early = [each for each in block if says(each, r"^[\w.]+\.zero_grad\(.*\)$")]
     sums = any(says(each, r"\.grad\b") for each in block[: block.index(due)]) or says(due, r"\.grad(\.data)? \S?= ")
     if early and not sums and (last := _place_to_clear(code, step)):
-        yield _("Clear the gradients after the step, not before it."), code.moved(early, last)
+        edits = code.moved(early, last) or code.moved(early, due.body[-1])  # A comment cannot go before a semicolon.
+        yield _("Clear the gradients after the step, not before it."), edits
 
 
 def reorder(fault: Fault) -> Cures:
