@@ -146,7 +146,7 @@ def test_transformers_offline_is_offline_for_modelscope_too(smoke, refusing_addr
 
 
 def test_a_fault_of_the_library_is_not_blamed_on_the_network(smoke, tmp_path, monkeypatch):
-    library = "constants = hf_hub_url = snapshot_download = None\nHfApi = lambda needed: None"
+    library = "constants = get_hf_file_metadata = hf_hub_url = snapshot_download = None\nHfApi = lambda needed: None"
     monkeypatch.setenv("PYTHONPATH", str(write_files(tmp_path / "library", {"huggingface_hub.py": library})))
     (finding,) = smoke(recipe="gemma4-text", download=True).findings
     assert finding.id == "smoke-crashed" and "TypeError" in finding.evidence[0]
